@@ -1,0 +1,3 @@
+from aqe_engine.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""Detection from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import geopandas
+
+
+def detect(path: str | Path | Sequence[str | Path], **options: Any) -> geopandas.GeoDataFrame:
+    """Return the oriented boxes in a raster, or in several or a folder of them, in the first raster's CRS.
+
+    The keywords are the options of `aqe detect`: `model`, `min_score`, `classes`, `area`, `bands`, `crs`, `gsd`,
+    `device`, `precision`, `tile_size`, `thorough` and `size_limits`. Bad input raises `AqeError`; notes and warnings,
+    among them a raster that was left out of several, go to the `aqe` logger.
+    """
+    # Imported here so that `import aqe_engine`, and with it `aqe --help`, stays quick.
+    import tempfile
+
+    import geopandas
+
+    from aqe_engine.job import run_job
+    from aqe_engine.options import parse_options
+    from aqe_engine.reporting import Reporter
+    from aqe_engine.results.outputs import Outputs
+
+    with tempfile.TemporaryDirectory() as folder:
+        record = Path(folder) / "detections.gpkg"
+        run_job([path] if isinstance(path, str | Path) else path, Outputs(record), parse_options(options), Reporter())
+        return geopandas.read_file(record, layer="detections")

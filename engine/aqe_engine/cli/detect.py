@@ -1,0 +1,107 @@
+"""The commands that read a raster for a model: `detect`, `new` and `view`."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from aqe_engine.cli.console import Console, table, with_console
+from aqe_engine.cli.standby import import_engine
+from aqe_engine.errors import AqeError
+from aqe_engine.options import DEVICES, MIN_SCORE, TILE_PX, parse_options
+
+_PATH = click.Path(path_type=Path)
+
+model_option = click.option("--model", metavar="NAME|DIR", help="[default: fast; on a GPU, accurate once added]")
+device_option = click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+_area_option = click.option("--area", metavar="VECTOR", help="Only within this file's polygons.")
+
+
+def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        overwrite_option,
+        click.option("--gsd", type=float, metavar="M", help="Read at this many metres a pixel. [default: to suit]"),
+        click.option("--crs", metavar="CRS", help="The raster's CRS, where its own is missing or wrong."),
+        click.option("--bands", metavar="R,G,B", help="Three bands, or one, counted from 1. [default: by their tags]"),
+        model_option,
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
+@click.option("-o", "--output", type=_PATH, required=True, help="A .gpkg, .geojson, .shp, .fgb, .kml or .csv file.")
+@click.option("--format", "kind", type=click.Choice(["dota"]), help="Make the output a folder of DOTA text files.")
+@click.option("--preview", type=_PATH, metavar="PNG", help="Also draw the boxes on the imagery.")
+@click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="Leave out weaker boxes.")
+@click.option("--candidate-score", type=float, help="Keep weaker boxes down to this, apart, for a review's sweep.")
+@click.option("--classes", metavar="A,B", help="Only these classes.")
+@_area_option
+@_reading_options
+@click.option("--size-limits/--no-size-limits", default=True, help="Drop boxes of an impossible size for their class.")
+@click.option("--thorough", is_flag=True, help="Also search flipped and rescaled copies: slower, and more accurate.")
+@device_option
+@click.option("--precision", type=click.Choice(["auto", "float32"]), default="auto", help="auto: int8 or float16.")
+@click.option("--tile-size", type=int, default=TILE_PX, show_default=True, metavar="PX", help="The largest window.")
+@click.option("--resume", is_flag=True, help="Go on with a run that was cancelled or killed.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the work over a Dask cluster.")
+@with_console
+def detect(
+    console: Console,
+    rasters: tuple[str, ...],
+    output: Path,
+    kind: str | None,
+    preview: Path | None,
+    overwrite: bool,
+    resume: bool,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Find oriented boxes in rasters, or in folders of them."""
+    started = time.monotonic()
+    import_engine()
+    from aqe_engine.job import run_job
+    from aqe_engine.results.outputs import Outputs
+
+    outputs = Outputs(output, kind == "dota", preview, overwrite)
+    summary = run_job(rasters, outputs, parse_options(options), console, resume=resume, scheduler=scheduler)
+    if summary.failures:
+        total = summary.searched + len(summary.failures)
+        raise AqeError(f"{len(summary.failures)} of {total} rasters failed, as said above. {output} holds the others.")
+    counts, seconds = summary.counts, time.monotonic() - started
+    closing = f"{counts.total()} boxes written to {output} in {seconds:.1f} s."
+    text = f"{table(counts.most_common())}\n{closing}" if counts else closing
+    console.result(text, output=output, counts=dict(counts.most_common()), seconds=round(seconds, 3))
+
+
+@click.command()
+@click.argument("raster")
+@click.option("-o", "--output", type=_PATH, required=True, help="The .gpkg file to make.")
+@_reading_options
+@with_console
+def new(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
+    """Make an empty review, to label a raster without detecting."""
+    import_engine()
+    from aqe_engine.errands import write_empty_review
+
+    write_empty_review(raster, output, parse_options(options), console, overwrite=overwrite)
+    console.result(f"An empty review is in {output}.", output=output)
+
+
+@click.command()
+@click.argument("raster")
+@click.option("-o", "--output", type=_PATH, required=True, help="A .tif file, georeferenced, or a .png or .jpg.")
+@_area_option
+@_reading_options
+@with_console
+def view(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
+    """Save a raster as the model would see it."""
+    import_engine()
+    from aqe_engine.errands import write_view
+
+    write_view(raster, output, parse_options(options), console, overwrite=overwrite)
+    console.result(f"The model's view is in {output}.", output=output)

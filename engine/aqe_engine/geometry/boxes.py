@@ -1,0 +1,64 @@
+"""The one box type and the one angle convention.
+
+A box is five numbers `(cx, cy, w, h, theta)` in image axes: x right, y down, (0, 0) at the top-left *corner* of the
+first pixel. The side `w` lies along `(cos theta, sin theta)`, with theta in radians. `(w, h, theta)` and
+`(h, w, theta + pi/2)` spell the same box, and every function accepts either.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+DETECTION = np.dtype([("box", "f8", 5), ("label", "i4"), ("score", "f4"), ("sigma_rad", "f4")])
+"""A found object; `label` indexes the model's classes. Sets of detections are plain arrays of this type."""
+
+CORNER_SIGNS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+
+
+def half_sides(boxes: Array) -> Array:
+    """Return (..., 2, 2): the vectors from each centre to the middle of its two sides, w's first."""
+    w, h, theta = boxes[..., 2] / 2, boxes[..., 3] / 2, boxes[..., 4]
+    cos, sin = np.cos(theta), np.sin(theta)
+    return np.stack([w * cos, w * sin, -h * sin, h * cos], -1).reshape(*boxes.shape[:-1], 2, 2)
+
+
+def corners(boxes: Array) -> Array:
+    """Return (..., 4, 2) corners, clockwise on the screen."""
+    return boxes[..., None, :2] + CORNER_SIGNS @ half_sides(boxes)
+
+
+def envelopes(boxes: Array) -> Array:
+    """Return (..., 4): the upright bounds `(left, top, right, bottom)`."""
+    sides = np.abs(half_sides(boxes))
+    reach = sides[..., 0, :] + sides[..., 1, :]
+    return np.concatenate([boxes[..., :2] - reach, boxes[..., :2] + reach], -1)
+
+
+def from_polygons(polygons: Array) -> Array:
+    """Return the smallest box round each shapely geometry. One without area gives a box with a side of 0."""
+    polygons = np.asarray(polygons, object)
+    # GEOS loses precision far from the origin, so the rectangles are fitted near it.
+    origins = shapely.bounds(polygons)[:, :2]
+    points, owner = shapely.get_coordinates(polygons, return_index=True)
+    near_origin = shapely.set_coordinates(polygons.copy(), points - origins[owner])
+    points, owner = shapely.get_coordinates(shapely.oriented_envelope(near_origin), return_index=True)
+    first, count = np.unique(owner, return_index=True, return_counts=True)[1:]
+    a, b, c = (points[first + np.minimum(step, count - 1)] for step in range(3))
+    side, across = b - a, c - b
+    theta = np.arctan2(side[:, 1], side[:, 0])
+    return np.column_stack([origins + (a + c) / 2, np.hypot(*side.T), np.hypot(*across.T), theta])
+
+
+def from_corners(points: Array) -> Array:
+    """Return the smallest box round each set of (n, k, 2) points, in whatever order they come."""
+    return from_polygons(shapely.linestrings(points)) if len(points) else np.zeros((0, 5))
+
+
+def frame_difference(a: Any, b: Any) -> Any:
+    """Return the turn from a rectangle at angle `b` to one at angle `a`, within ±pi/4, for arrays or tensors."""
+    return (a - b + math.pi / 4) % (math.pi / 2) - math.pi / 4

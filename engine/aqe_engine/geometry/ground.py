@@ -1,0 +1,55 @@
+"""From a CRS's coordinates to metres east and north on the ellipsoid."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyproj
+
+from aqe_engine.geometry.boxes import CORNER_SIGNS, Array
+
+_WGS84 = pyproj.Geod(ellps="WGS84")
+
+
+class Rectangles(NamedTuple):
+    """Shapes that are rectangular on the ground, with their (n, 4, 2) corners in the CRS, anticlockwise."""
+
+    corners: Array
+    length_m: Array
+    width_m: Array
+    azimuth_deg: Array
+
+
+@cache
+def transformer(source_wkt: str, target_wkt: str = "EPSG:4326") -> pyproj.Transformer:
+    return pyproj.Transformer.from_crs(source_wkt, target_wkt, always_xy=True)
+
+
+@cache
+def is_on_earth(crs_wkt: str) -> bool:
+    """Tell a real CRS from a local site grid, which has a unit but no longitude or latitude."""
+    return pyproj.CRS(crs_wkt).geodetic_crs is not None
+
+
+def on_ground(crs_wkt: str, origins: Array, vectors: Array) -> Array:
+    """Return short (n, k, 2) `vectors` that start at (n, 2) `origins`, both in the CRS, as metres east and north."""
+    if not is_on_earth(crs_wkt):
+        return vectors * pyproj.CRS(crs_wkt).axis_info[0].unit_conversion_factor
+    to_lonlat = transformer(crs_wkt).transform
+    ends = origins[:, None] + vectors
+    lon, lat = (np.repeat(values, vectors.shape[1]) for values in to_lonlat(*origins.T.tolist()))
+    azimuth, _, metres = _WGS84.inv(lon, lat, *to_lonlat(*ends.reshape(-1, 2).T.tolist()))
+    azimuth = np.radians(azimuth)
+    return np.stack([metres * np.sin(azimuth), metres * np.cos(azimuth)], -1).reshape(vectors.shape)
+
+
+def rectangles(crs_wkt: str, centres: Array, half_sides: Array) -> Rectangles:
+    """Square up parallelograms, given in the CRS, on the ground, keeping their long axis and their area."""
+    ground = on_ground(crs_wkt, centres, half_sides)
+    sizes = np.hypot(ground[..., 0], ground[..., 1])
+    along, half_length = ground[np.arange(len(ground)), sizes.argmax(1)], sizes.max(1)
+    half_width = np.abs(np.linalg.det(ground)) / half_length
+    across = along[:, ::-1] * (-1, 1) * (half_width / half_length)[:, None]
+    squared = np.stack([along, across], 1) @ np.linalg.solve(ground, half_sides)
+    azimuth_deg = np.degrees(np.arctan2(along[:, 0], along[:, 1])).round(2) % 180
+    return Rectangles(centres[:, None] + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, azimuth_deg)

@@ -1,0 +1,16 @@
+"""The choices that turn a raster into the picture that a model sees."""
+
+import msgspec
+
+Stretch = tuple[tuple[float, float], ...]
+
+
+class View(msgspec.Struct, frozen=True):
+    """Recorded with every run, so that corrections train on exactly the pixels that were searched."""
+
+    bands: tuple[int, ...]
+    stretch: Stretch | None = None
+    gsd_m: float | None = None
+    crs: str | None = None
+    masked: bool = True
+    """Whether to believe the file's mask; not where near infrared is tagged as alpha."""

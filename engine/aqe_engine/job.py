@@ -1,0 +1,144 @@
+"""A whole detection job: rasters in, finished files out, and nothing half-written left in their place."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import rasterio
+
+import aqe_engine
+from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.imagery.source import list_rasters
+from aqe_engine.models.catalogue import find_model
+from aqe_engine.models.folder import Model
+from aqe_engine.options import Options
+from aqe_engine.reporting import Reporter
+from aqe_engine.results.outputs import Outputs
+from aqe_engine.results.sink import Sink
+from aqe_engine.search.area import area_on_grid
+from aqe_engine.search.finder import CACHE_BYTES, Finder
+from aqe_engine.search.journal import Journal
+from aqe_engine.search.plan import Plan, open_for, plan_search
+from aqe_engine.search.runner import choose_device, cores
+from aqe_engine.search.stream import Search, run_plans
+from aqe_engine.search.workers import MAX_STREAMS, start_workers
+
+
+@dataclass
+class Summary:
+    """The boxes written, by class; the rasters searched; and why each of the others could not be."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    searched: int = 0
+    failures: list[RasterError] = field(default_factory=list)
+
+
+def run_job(
+    paths: Sequence[str | Path],
+    outputs: Outputs,
+    options: Options,
+    report: Reporter,
+    *,
+    resume: bool = False,
+    scheduler: str | None = None,
+) -> Summary:
+    """Search rasters and folders of them. A raster that fails is left out; if all do, nothing is written."""
+    rasters = list_rasters(paths)
+    outputs.check(rasters, options.area)
+    device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
+    model = find_model(options.model, device)
+    model.card.labels_of(options.classes or ())
+    summary = Summary()
+
+    def fail(error: RasterError) -> None:
+        summary.failures.append(error)
+        if len(rasters) == 1:
+            raise error
+        report.warning(str(error))
+
+    def plans() -> Iterator[Plan]:
+        for raster in rasters:
+            try:
+                scene = open_for(raster, model, options, report)
+            except RasterError as error:
+                fail(error)
+                continue
+            area = area_on_grid(options.area, scene)
+            is_one_tile = len(rasters) == 1 and area.envelope.area <= options.tile_size**2
+            streams = 1 if is_one_tile else min(cores(), MAX_STREAMS)
+            plan = plan_search(Finder(scene, model, options, device, streams), area)
+            if not plan.batches:
+                scene.close()
+                report.note(f"{scene.name} lies outside the area.")
+            yield plan
+
+    with ExitStack() as stack:
+        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES))
+        journal = stack.enter_context(_journal(outputs.partial, _fingerprint(rasters, options, model, device), resume))
+        sinks = stack.enter_context(outputs.open(model, options))
+        workers = stack.enter_context(start_workers(device, scheduler))
+        for search in run_plans(plans(), workers, journal):
+            try:
+                summary.counts += _deliver(
+                    search, sinks, report, summary.searched + len(summary.failures), len(rasters)
+                )
+                summary.searched += 1
+            except RasterError as error:
+                fail(error)
+        if not summary.searched:
+            raise AqeError(
+                "No raster could be searched." if summary.failures else "The area does not touch the imagery."
+            )
+    return summary
+
+
+def _deliver(search: Search, sinks: list[Sink], report: Reporter, index: int, total: int) -> Counter[str]:
+    """Run one scene's search into the sinks, and count its boxes."""
+    finder, counts = search.plan.finder, Counter[int]()
+    for sink in sinks:
+        sink.begin(search.scene)
+    try:
+        for detections in search.detections(lambda share: report.progress("Detecting", index + share, total)):
+            counts.update(detections["label"][detections["score"] >= finder.options.min_score].tolist())
+            for sink in sinks:
+                sink.add(detections)
+    except RasterError:
+        for sink in sinks:
+            sink.abandon()
+        raise
+    unsearched = search.unsearched()
+    if unsearched["no imagery"].area >= search.plan.area.area:
+        report.warning(f"{search.scene.name} has no imagery to search: every pixel is black or marked as no data.")
+    for sink in sinks:
+        sink.end(unsearched)
+    return Counter({finder.model.card.names[label]: count for label, count in counts.items()})
+
+
+@contextmanager
+def _journal(folder: Path, fingerprint: str, resume: bool) -> Iterator[Journal]:
+    """Keep a journal in `folder`, which is left behind only by a stopped run that has something to resume."""
+    folder.mkdir(parents=True, exist_ok=True)
+    journal, is_finished = Journal(folder / "journal.sqlite", fingerprint, resume=resume), False
+    try:
+        yield journal
+        is_finished = True
+    finally:
+        is_worth_keeping = not is_finished and not journal.is_empty()
+        journal.close()
+        if not is_worth_keeping:
+            shutil.rmtree(folder)
+
+
+def _fingerprint(rasters: list[str], options: Options, model: Model, device: str) -> str:
+    """Describe everything that the findings depend on."""
+
+    def state(name: str) -> object:
+        return (name, (stat := Path(name).stat()).st_size, stat.st_mtime_ns) if Path(name).exists() else name
+
+    area = options.area and Path(options.area).is_file() and state(options.area)
+    facts = [aqe_engine.__version__, [*map(state, rasters)], area, options, model.card, model.hash, device]
+    return msgspec.json.encode(facts).decode()

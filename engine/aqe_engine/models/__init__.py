@@ -1,0 +1,1 @@
+"""Model folders: their cards, and where they are kept."""

@@ -1,0 +1,86 @@
+"""A model's card: everything about it but the weights. docs/formats.md describes each key."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from aqe_engine.errors import AqeError
+
+FORMAT_VERSION = 1
+
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Width = Annotated[int, msgspec.Meta(gt=0, le=2048)]
+Depth = Annotated[int, msgspec.Meta(gt=0, le=16)]
+
+
+class ObjectClass(msgspec.Struct, frozen=True):
+    name: str
+    round: bool = False
+    length_m: tuple[Positive, Positive] | None = None
+
+
+class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What to build before loading weights. The defaults are the `fast` network."""
+
+    # Only a bare timm name: with a prefix such as `hf-hub:`, opening a model would reach the network.
+    backbone: Annotated[str, msgspec.Meta(pattern=r"^[\w.]+$")] = "mobilenetv4_conv_small.e2400_r224_in1k"
+    widths: tuple[Width, Width, Width] = (48, 96, 128)
+    units: tuple[Depth, Depth, Depth] = (2, 1, 1)
+    class_kernel: Literal[1, 3] = 1
+
+
+class Parent(msgspec.Struct, frozen=True):
+    name: str
+    hash: str
+
+
+class Card(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: str
+    description: str = ""
+    classes: Annotated[tuple[ObjectClass, ...], msgspec.Meta(min_length=1)]
+    architecture: Architecture = Architecture()
+    gsd_m: tuple[Positive, Positive] | None = None
+    near_square_ratio: float = 1.2
+    sigma_scale: Positive = 1.0
+    error_curve: tuple[tuple[float, float], ...] = ()
+    training: str = ""
+    terms: str = ""
+    scores: dict[str, float] = {}
+    parent: Parent | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.classes]
+
+    def labels_of(self, names: tuple[str, ...]) -> list[int]:
+        """Return the index of each named class."""
+        labels = {class_key(name): label for label, name in enumerate(self.names)}
+        if unknown := [name for name in names if class_key(name) not in labels]:
+            raise AqeError(f"The model {self.name} has no class {unknown[0]!r}. It knows: {', '.join(self.names)}.")
+        return [labels[class_key(name)] for name in names]
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def class_key(name: str) -> str:
+    """Return what two spellings of one class share: `Small vehicle`, `small_vehicle` and `small-vehicle` match."""
+    return "-".join(name.casefold().replace("_", " ").split())
+
+
+def read_card(path: Path) -> Card:
+    text = path.read_text(encoding="utf-8-sig")
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise AqeError(f"{path} is of format version {version}, from a newer AQE Detector. Upgrade to use it.")
+        return msgspec.json.decode(text, type=Card)
+    except msgspec.DecodeError as error:
+        raise AqeError(f"{path} is not a valid model card: {error}.") from error
+
+
+def write_card(card: Card, path: Path) -> None:
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(card), indent=2) + b"\n")

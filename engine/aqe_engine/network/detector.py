@@ -1,0 +1,57 @@
+"""What every network has in common: pixels in, decoded candidates out."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+
+class Prediction(NamedTuple):
+    """A network's raw output for N images, in R rows: one for each cell, anchor or proposal."""
+
+    logits: Tensor  # (N, R, classes)
+    codes: Tensor  # (N, R, code width)
+    references: Tensor  # (N, R, 3): the x, y and scale, in pixels, that each row's code is relative to
+
+
+class BoxCode(Protocol):
+    """How a row of `width` numbers spells a box and the spread of its angle."""
+
+    width: int
+
+    def decode(self, codes: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (..., 5) boxes and (...) sigma in radians."""
+
+
+class Detector(nn.Module):
+    """A network whose `forward` takes (N, H, W, 3) RGB from 0 to 255, sides multiples of 32, to a `Prediction`."""
+
+    code: BoxCode
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor([0.485, 0.456, 0.406]), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor([0.229, 0.224, 0.225]), persistent=False)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """Return the (N, 3, H, W) input that ImageNet backbones expect, channels last in memory."""
+        return ((pixels.to(self.mean.dtype) - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def select(self, prediction: Prediction, min_score: Tensor) -> Tensor:
+        """Decode the rows in which some class reaches `min_score`, and no others.
+
+        Each comes out as: its image, its reference's x and y, the box's five numbers, sigma, and a score a class.
+        """
+        image, row = torch.nonzero(prediction.logits.amax(2).float().sigmoid() >= min_score).unbind(1)
+        logits, codes, references = (part[image, row].float() for part in prediction)
+        boxes, sigma = self.code.decode(codes, references)
+        return torch.cat([image[:, None].float(), references[:, :2], boxes, sigma[:, None], logits.sigmoid()], 1)
+
+
+def cell_references(features: Tensor, stride: int) -> Tensor:
+    """Return (H * W, 3): the centre and the stride of each cell of a feature map, row by row."""
+    rows, columns = (torch.arange(side, device=features.device).float() for side in features.shape[2:])
+    y, x = torch.meshgrid((rows + 0.5) * stride, (columns + 0.5) * stride, indexing="ij")
+    return torch.stack([x, y, torch.full_like(x, stride)], 2).reshape(-1, 3)

@@ -1,0 +1,49 @@
+"""From a card to a network, and between a network and its weights file."""
+
+import itertools
+import os
+from pathlib import Path
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # timm fetches ImageNet weights through the hub's client
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from aqe_engine.errors import AqeError
+from aqe_engine.models.card import Card
+from aqe_engine.models.folder import Model
+from aqe_engine.network.calibrated import CalibratedCode
+from aqe_engine.network.dense import DenseDetector
+from aqe_engine.network.detector import Detector
+
+
+def build_network(card: Card, *, imagenet: bool = False) -> Detector:
+    """Return the card's network, untrained, or with its backbone's ImageNet weights."""
+    return DenseDetector(card.architecture, len(card.classes), CalibratedCode(), imagenet=imagenet)
+
+
+def load_network(model: Model) -> Detector:
+    try:
+        network = build_network(model.card)
+        network.load_state_dict(safetensors.torch.load_file(model.weights))
+    except (RuntimeError, safetensors.SafetensorError) as error:
+        raise AqeError(f"{model.weights} is damaged or does not fit its card. Copy the model again.") from error
+    return network.eval()
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    """Write parameters in half precision. Batch statistics, which can be tiny, keep their own."""
+    state = network.state_dict() | {name: value.detach().half() for name, value in network.named_parameters()}
+    path.write_bytes(safetensors.torch.save({name: value.cpu().contiguous() for name, value in state.items()}))
+
+
+@torch.no_grad()
+def fold_batch_norm(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution declared just before it, for inference."""
+    for parent in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                # timm's norm layers carry their activation.
+                setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))

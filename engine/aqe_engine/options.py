@@ -1,0 +1,57 @@
+"""What the user can ask of a detection job."""
+
+import csv
+from typing import Any, Literal
+
+import msgspec
+
+from aqe_engine.errors import AqeError
+
+DEVICES = ("auto", "cpu", "cuda", "mps")
+MIN_SCORE = 0.3
+TILE_PX = 2048
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The options of `aqe detect` and the keywords of `aqe_engine.detect`; docs/commands.md describes each."""
+
+    model: str | None = None
+    min_score: float = MIN_SCORE
+    candidate_score: float | None = None
+    classes: tuple[str, ...] | None = None
+    area: str | None = None
+    bands: tuple[int, ...] | None = None
+    crs: str | None = None
+    gsd: float | None = None
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Literal["auto", "float32"] = "auto"
+    tile_size: int = TILE_PX
+    thorough: bool = False
+    size_limits: bool = True
+
+    def __post_init__(self) -> None:
+        for score in (self.min_score, self.candidate_score):
+            if score is not None and not 0.001 <= score <= 1:
+                raise AqeError(f"A score must be from 0.001 to 1, not {score}.")
+        if self.gsd is not None and not 0 < self.gsd < 1e6:
+            raise AqeError(f"The resolution must be a positive number of metres, not {self.gsd}.")
+        if not 384 <= self.tile_size <= 4096:
+            raise AqeError(f"The tile size must be from 384 to 4096 pixels, not {self.tile_size}.")
+
+    @property
+    def score_floor(self) -> float:
+        return min(self.min_score, self.candidate_score or 1)
+
+
+def parse_options(given: dict[str, Any]) -> Options:
+    """Check options given by name. Paths and CRS objects become text, and lists may come as `a,b`."""
+    values = {name: value for name, value in given.items() if value is not None}
+    for name in {"model", "area", "crs"} & set(values):
+        values[name] = str(values[name])
+    for name in {"classes", "bands"} & set(values):
+        if isinstance(values[name], str):
+            values[name] = [item.strip() for item in next(csv.reader([values[name]]), []) if item.strip()]
+    try:
+        return msgspec.convert(values, Options, strict=False)
+    except msgspec.ValidationError as error:
+        raise AqeError(f"Invalid option: {error}.") from error

@@ -1,0 +1,1 @@
+"""Writing detections: the review GeoPackage, other vector formats, DOTA text and a preview picture."""

@@ -1,0 +1,89 @@
+"""The files that a job was asked to write."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.models.folder import Model
+from aqe_engine.options import Options
+from aqe_engine.results.dota import DotaSink
+from aqe_engine.results.record import RecordSink
+from aqe_engine.results.sink import Sink
+from aqe_engine.results.vectors import check_can_hold, driver_for, write_boxes
+from aqe_engine.staging import refuse_existing, refuse_input, staged
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """`path` is a vector file or, with `dota`, a folder."""
+
+    path: Path
+    dota: bool = False
+    preview: Path | None = None
+    overwrite: bool = False
+
+    @property
+    def partial(self) -> Path:
+        """The folder that holds a run's unfinished work."""
+        return Path(f"{self.path.resolve()}.partial")
+
+    def check(self, rasters: list[str], area: str | None) -> None:
+        """Raise, before any work is done, if the outputs cannot be written or would destroy something."""
+        if not self.dota:
+            driver_for(self.path)
+        if self.path.exists() and self.path.is_dir() != self.dota:
+            raise AqeError(f"{self.path} must be a {'folder' if self.dota else 'file'} for this format.")
+        if self.partial.exists() and any(self.partial.iterdir()) and not any(self.partial.glob("journal.sqlite")):
+            raise AqeError(f"{self.partial} is in the way of the run's working files. Move it, or choose another name.")
+        if self.preview:
+            from aqe_engine.results.preview import check_picture_name
+
+            check_picture_name(self.preview)
+            if len(rasters) > 1:
+                raise AqeError("A preview shows one raster. Give only one, or leave out --preview.")
+        for path in filter(None, (self.path, self.preview)):
+            refuse_input(path, [*rasters, area])
+            refuse_existing(path, overwrite=self.overwrite)
+
+    @contextmanager
+    def open(self, model: Model, options: Options) -> Iterator[list[Sink]]:
+        """Yield the sinks. Their files take their places only if the block ends without an error."""
+        with ExitStack() as stack:
+            path = stack.enter_context(staged(self.path, self.partial))
+            sinks: list[Sink]
+            if self.dota:
+                sinks = [DotaSink(path, model.card, options.min_score)]
+            elif driver_for(path) == "GPKG":
+                sinks = [RecordSink(path, model, options)]
+            else:
+                sinks = [_ConvertingSink(self.partial / "record.gpkg", path, model, options)]
+            if self.preview:
+                from aqe_engine.results.preview import PreviewSink
+
+                sinks.append(PreviewSink(stack.enter_context(staged(self.preview)), model.card, options.min_score))
+            yield sinks
+            for sink in sinks:
+                sink.close()
+
+
+class _ConvertingSink(RecordSink):
+    """Any other vector format is an export of the record."""
+
+    def __init__(self, record: Path, target: Path, model: Model, options: Options) -> None:
+        record.unlink(missing_ok=True)
+        super().__init__(record, model, options)
+        self._target = target
+
+    def begin(self, scene: Scene) -> None:
+        try:
+            check_can_hold(self._target, scene.crs)
+        except AqeError as error:
+            raise RasterError(f"{scene.name}: {error}") from error
+        super().begin(scene)
+
+    def close(self) -> None:
+        super().close()
+        write_boxes(self._path, self._target)

@@ -1,0 +1,66 @@
+"""A picture of the scene as the model saw it, with its boxes coloured by the spread of their angle."""
+
+import math
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import Array, corners
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.models.card import Card
+from aqe_engine.results.sink import Sink
+
+MAX_SIDE_PX = 4096
+_SUBPIXEL_BITS = 4
+_LEGEND_PX = 28
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+# Okabe and Ito's colours, which stay apart under every common colour blindness.
+_SIGMA_STEPS_DEG = (2.5, 5.0, 10.0)
+_LEGEND = {
+    "under 2.5 deg": (86, 180, 233),
+    "to 5": (0, 158, 115),
+    "to 10": (240, 228, 66),
+    "over 10": (213, 94, 0),
+    "round": (255, 255, 255),
+}
+
+
+def check_picture_name(path: Path) -> None:
+    if not cv2.haveImageWriter(f"picture{path.suffix}"):
+        raise AqeError(f"{path.name} does not end in a picture format, such as .png or .jpg.")
+
+
+def save_picture(rgb: Array, path: Path) -> None:
+    # OpenCV cannot open every path on Windows, so Python does the writing.
+    path.write_bytes(cv2.imencode(path.suffix, rgb[..., ::-1])[1].tobytes())
+
+
+class PreviewSink(Sink):
+    def __init__(self, path: Path, card: Card, min_score: float) -> None:
+        self._path, self._min_score = path, min_score
+        self._is_round = np.array([each.round for each in card.classes])
+
+    def begin(self, scene: Scene) -> None:
+        self._reduction = math.ceil(max(scene.width, scene.height) / MAX_SIDE_PX)
+        width, height = (math.ceil(side / self._reduction) for side in (scene.width, scene.height))
+        self._picture = scene.read(0, 0, width, height, self._reduction)
+
+    def add(self, detections: Array) -> None:
+        detections = detections[detections["score"] >= self._min_score]
+        # OpenCV counts from the centre of the first pixel.
+        points = ((corners(detections["box"]) / self._reduction - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+        step = np.searchsorted(_SIGMA_STEPS_DEG, np.degrees(detections["sigma_rad"]))
+        step[self._is_round[detections["label"]]] = len(_LEGEND) - 1
+        cv2.polylines(self._picture, list(points), True, (0, 0, 0), 2, cv2.LINE_AA, _SUBPIXEL_BITS)
+        for index, colour in enumerate(_LEGEND.values()):
+            cv2.polylines(self._picture, list(points[step == index]), True, colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+    def close(self) -> None:
+        legend, x = np.zeros((_LEGEND_PX, self._picture.shape[1], 3), np.uint8), 8
+        for text, colour in {"Angle sigma:": (200, 200, 200), **_LEGEND}.items():
+            cv2.putText(legend, text, (x, 19), _FONT, 0.45, colour, 1, cv2.LINE_AA)
+            x += cv2.getTextSize(text, _FONT, 0.45, 1)[0][0] + 14
+        save_picture(np.concatenate([self._picture, legend]), self._path)

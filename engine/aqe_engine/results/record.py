@@ -1,0 +1,156 @@
+"""The review GeoPackage, which is the whole record of a job (docs/formats.md)."""
+
+import sqlite3
+import warnings
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyogrio
+import shapely
+
+from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.geometry.boxes import DETECTION, Array
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.imagery.view import View
+from aqe_engine.models.card import Card
+from aqe_engine.models.folder import Model
+from aqe_engine.options import Options
+from aqe_engine.results.features import box_columns, on_map
+from aqe_engine.results.sink import Sink
+
+FORMAT_VERSION = 1
+GEOPACKAGE_OPTIONS = {"VERSION": "1.3"}  # QGIS 3.22 warns about 1.4
+
+_BOXES_A_WRITE = 50_000
+
+Columns = dict[str, Array]
+
+
+class Run(NamedTuple):
+    """One raster's search, as a review recorded it."""
+
+    source: str
+    view: View
+    card: Card
+
+
+def read_runs(path: Path) -> dict[int, Run]:
+    """Return a review's runs by number, after checking that it is a review that this release can read."""
+    if not path.is_file():
+        raise AqeError(f"There is no file {path}.")
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+            (version,) = db.execute("SELECT max(version) FROM aqe_format").fetchone()
+            if version > FORMAT_VERSION:
+                raise AqeError(f"{path} is of format version {version}, from a newer AQE Detector. Upgrade to use it.")
+            rows = db.execute("SELECT run, source, view, card FROM runs").fetchall()
+    except sqlite3.DatabaseError as error:
+        raise AqeError(f"{path} is not a review made by AQE Detector ({error}).") from error
+    return {
+        run: Run(_find(source, path), msgspec.json.decode(view, type=View), msgspec.json.decode(card, type=Card))
+        for run, source, view, card in rows
+    }
+
+
+def _find(source: str, review: Path) -> str:
+    beside = review.with_name(source.replace("\\", "/").rsplit("/", 1)[-1])
+    return str(beside) if beside.exists() and not Path(source).exists() else source
+
+
+class RecordSink(Sink):
+    """Writes a fresh GeoPackage in the first scene's CRS. Rows wait in memory only until there are enough to write."""
+
+    def __init__(self, path: Path, model: Model, options: Options) -> None:
+        self._path, self._model, self._options = path, model, options
+        self._run, self._waiting_boxes = 0, 0
+        self._crs: str | None = None
+        self._waiting: dict[str, list[Columns]] = {}
+        self._written: set[str] = set()
+
+    def begin(self, scene: Scene) -> None:
+        self._scene = scene
+        if not self._run:
+            self._crs = scene.output_crs
+            self._declare_layers()
+        self._run += 1
+        if bool(scene.crs) != bool(self._crs):
+            raise RasterError(f"{scene.name}: rasters with and without a CRS cannot share an output. Run it alone.")
+
+    def add(self, detections: Array) -> None:
+        is_shown = detections["score"] >= self._options.min_score
+        for layer, part in (("detections", detections[is_shown]), ("candidates", detections[~is_shown])):
+            self._append(layer, box_columns(part, self._scene, self._model.card, self._crs))
+        self._waiting_boxes += len(detections)
+        if self._waiting_boxes >= _BOXES_A_WRITE:
+            self._flush()
+
+    def end(self, unsearched: dict[str, shapely.Geometry]) -> None:
+        for reason, ground in unsearched.items():
+            if polygons := [part for part in shapely.get_parts(ground) if part.area]:
+                geometry = on_map(shapely.MultiPolygon(polygons), self._scene, self._crs)
+                self._append("unsearched", _row(geom=geometry, reason=reason))
+        run = _row(
+            source=self._scene.path,
+            view=_json(self._scene.view),
+            settings=_json(self._options),
+            model=self._model.card.name,
+            model_hash=self._model.hash,
+            card=_json(self._model.card),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        self._append("runs", run)
+
+    def abandon(self) -> None:
+        self._flush()
+        with closing(sqlite3.connect(self._path)) as db, db:
+            db.execute("DELETE FROM detections WHERE run = ?", (self._run,))
+            db.execute("DELETE FROM candidates WHERE run = ?", (self._run,))
+
+    def close(self) -> None:
+        self._flush()
+
+    def _declare_layers(self) -> None:
+        boxes = box_columns(np.zeros(0, DETECTION), self._scene, self._model.card, self._crs)
+        no_text = np.zeros(0, object)
+        self._append("detections", boxes)
+        self._append("candidates", boxes)
+        self._append("originals", boxes | {"detection": np.zeros(0, np.int64)})
+        self._append("checked_areas", {"geom": no_text, "classes": no_text})
+        self._append("unsearched", {"geom": no_text, "reason": no_text})
+        self._waiting["aqe_format"] = [{"version": np.array([FORMAT_VERSION], np.int32)}]
+
+    def _append(self, layer: str, columns: Columns) -> None:
+        run = np.full(len(next(iter(columns.values()))), self._run, np.int32)
+        self._waiting.setdefault(layer, []).append(columns | {"run": run})
+
+    def _flush(self) -> None:
+        for layer, parts in self._waiting.items():
+            columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            geometry = columns.pop("geom", None)
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a picture has no CRS
+                pyogrio.raw.write(
+                    self._path,
+                    None if geometry is None else shapely.to_wkb(geometry),
+                    list(columns.values()),
+                    list(columns),
+                    layer=layer,
+                    driver="GPKG",
+                    geometry_type=None if geometry is None else "MultiPolygon" if layer == "unsearched" else "Polygon",
+                    crs=self._crs,
+                    append=layer in self._written,
+                    dataset_options=GEOPACKAGE_OPTIONS,
+                )
+            self._written.add(layer)
+        self._waiting, self._waiting_boxes = {}, 0
+
+
+def _row(**values: object) -> Columns:
+    return {name: np.array([value], object) for name, value in values.items()}
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,70 @@
+"""A review's boxes in another vector format, streamed through GDAL."""
+
+import warnings
+from pathlib import Path
+
+import pyogrio
+
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.ground import is_on_earth
+from aqe_engine.results.record import GEOPACKAGE_OPTIONS
+
+DRIVERS = {
+    ".gpkg": "GPKG",
+    ".geojson": "GeoJSON",
+    ".json": "GeoJSON",
+    ".fgb": "FlatGeobuf",
+    ".shp": "ESRI Shapefile",
+    ".kml": "KML",
+    ".csv": "CSV",
+}
+
+_LAYER_OPTIONS = {
+    "GeoJSON": {"RFC7946": "YES", "COORDINATE_PRECISION": "9"},
+    "CSV": {"GEOMETRY": "AS_WKT", "WRITE_BOM": "YES"},
+    "ESRI Shapefile": {"SPATIAL_INDEX": "YES"},
+}
+_FIELDS = "score, angle_quality, angle_sigma_deg, azimuth_deg, length_m, width_m, status, run"
+_SHAPEFILE_FIELDS = (
+    "score, angle_quality quality, angle_sigma_deg sigma_deg, azimuth_deg azimuth, length_m, width_m, status, run"
+)
+# A spreadsheet would run a class name that starts like a formula; an apostrophe keeps it text.
+_CLASS_AS_TEXT = (
+    "CASE WHEN substr(class, 1, 1) IN ('=', '+', '-', '@', char(9), char(13)) THEN '''' ELSE '' END || class"
+)
+
+
+def driver_for(path: Path) -> str:
+    if path.suffix.lower() not in DRIVERS:
+        raise AqeError(f"{path.name} does not end in a known vector format: {', '.join(DRIVERS)}.")
+    return DRIVERS[path.suffix.lower()]
+
+
+def check_can_hold(path: Path, crs: str | None) -> None:
+    """Raise if the format would pass off coordinates in `crs` as longitude and latitude."""
+    if driver_for(path) in ("GeoJSON", "KML") and not (crs and is_on_earth(crs)):
+        raise AqeError(
+            f"{path.name} can hold only longitude and latitude, and the raster is not georeferenced. "
+            "Write pixel coordinates to a .gpkg or .csv file, or use --format dota."
+        )
+
+
+def write_boxes(review: Path, path: Path) -> None:
+    """Write a review's boxes, less the rejected ones, in the format that the extension of `path` names."""
+    driver = driver_for(path)
+    name = _CLASS_AS_TEXT if driver == "CSV" else "class"
+    fields = _SHAPEFILE_FIELDS if driver == "ESRI Shapefile" else _FIELDS
+    sql = f"SELECT geom, {name} AS class, {fields} FROM detections WHERE status IS NOT 'rejected'"  # nosec B608
+    with pyogrio.raw.open_arrow(review, sql=sql) as (meta, rows), warnings.catch_warnings(action="ignore"):
+        check_can_hold(path, meta["crs"])
+        pyogrio.raw.write_arrow(
+            rows,
+            path,
+            layer="detections",
+            driver=driver,
+            geometry_name=meta["geometry_name"],
+            geometry_type="Polygon",
+            crs=meta["crs"],
+            dataset_options=GEOPACKAGE_OPTIONS if driver == "GPKG" else None,
+            layer_options=_LAYER_OPTIONS.get(driver),
+        )

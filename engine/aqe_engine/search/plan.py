@@ -1,0 +1,54 @@
+"""Deciding how one raster will be searched."""
+
+import itertools
+from dataclasses import dataclass
+
+import shapely
+
+from aqe_engine.imagery.scene import Scene, open_scene
+from aqe_engine.models.folder import Model
+from aqe_engine.options import Options
+from aqe_engine.reporting import Reporter
+from aqe_engine.search.finder import Finder
+from aqe_engine.search.tiling import CELL_PX, MARGIN_PX, Tile, cut_tiles
+
+COARSE_REDUCTION = 4
+"""A second pass at this reduction sees whole the objects that are too long for a margin, or for the network."""
+
+_COARSE_TILE_PX = 1024
+_GPU_BATCH_PIXELS = 2**23
+_STRIPE_CACHE_BYTES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The `batches` that cover `area` of the finder's scene: the coarse pass first, then the fine one row by row."""
+
+    finder: Finder
+    area: shapely.Geometry
+    batches: list[list[Tile]]
+
+
+def open_for(raster: str, model: Model, options: Options, report: Reporter) -> Scene:
+    """Open a raster as the model should see it."""
+    return open_scene(raster, model.card.gsd_m, bands=options.bands, gsd_m=options.gsd, crs=options.crs, report=report)
+
+
+def plan_search(finder: Finder, area: shapely.Geometry) -> Plan:
+    """Plan the search of `area`, which is in the scene's pixels and within it."""
+    scene, options = finder.scene, finder.options
+    batches: list[list[Tile]] = []
+    if not area.area:
+        return Plan(finder, area, batches)
+    for reduction, side in ((COARSE_REDUCTION, _COARSE_TILE_PX), (1, options.tile_size)):
+        with_context = area.envelope.buffer(MARGIN_PX * reduction, join_style="mitre")
+        bounds = shapely.clip_by_rect(with_context, 0, 0, scene.width, scene.height).bounds
+        # A row of windows on a striped file must fit in GDAL's cache, or every window decodes it again.
+        rows_that_fit = _STRIPE_CACHE_BYTES // max(1, scene.cached_bytes_a_row * reduction)
+        tiles = cut_tiles(bounds, side, min(side, max(rows_that_fit, 2 * MARGIN_PX + 8 * CELL_PX)), reduction)
+        tiles = [tile for tile in tiles if area.intersects(shapely.box(*(edge * reduction for edge in tile.core)))]
+        size = 1 if finder.device == "cpu" else max(1, _GPU_BATCH_PIXELS // (side * reduction) ** 2)
+        for _, group in itertools.groupby(tiles, lambda tile: tile.top):
+            row = list(group)
+            batches += [row[start : start + size] for start in range(0, len(row), size)]
+    return Plan(finder, area, batches)

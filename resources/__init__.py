@@ -1,0 +1,1 @@
+"""The bundled models and the sample scene, installed as the package `aqe_resources`."""

@@ -1,0 +1,1 @@
+"""What the engine's and training's tests share."""

@@ -1,0 +1,1 @@
+"""Labels, training and evaluation. Imports the engine; the engine never imports this."""
