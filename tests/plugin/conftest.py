@@ -1,13 +1,15 @@
 """These tests run inside the QGIS desktop: start them with scripts/test-plugin."""
 
 import os
+import subprocess
 import sys
 import traceback
 
 import pytest
 import qgis.utils
-from desktop import settle
-from qgis.core import QgsApplication, QgsProject
+from desktop import ENGINE_PYTHON, ROOT, click, settle, toolbar_button, wait_until, zoom_to
+from qgis.core import QgsApplication, QgsProject, QgsSettings
+from qgis.PyQt.QtWidgets import QDockWidget
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +18,9 @@ def iface():
     if theme := os.environ.get("AQE_THEME"):
         QgsApplication.setUITheme(theme)
     window = qgis.utils.iface.mainWindow()
+    window.findChild(QDockWidget, "Browser").hide()
+    qgis.utils.iface.newProject(False)
+    settle()
     window.setGeometry(0, 0, 1366, 768)
     window.activateWindow()
     settle(200)
@@ -39,3 +44,55 @@ def project(iface, monkeypatch):
     iface.mainWindow().activateWindow()
     settle()
     assert not errors, "\n".join(errors)
+
+
+@pytest.fixture
+def home(project, tmp_path, monkeypatch):
+    """The project's folder, for a user who has no settings, engine or models yet."""
+    QgsSettings().remove("aqe_detector")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.delenv("AQE_PYTHON", raising=False)
+    folder = tmp_path / "Zoë's work"
+    folder.mkdir()
+    project.setPresetHomePath(str(folder))
+    return folder
+
+
+@pytest.fixture
+def plugin(iface, home, monkeypatch):
+    """The checkout's plugin, loaded, with the checkout's engine."""
+    from aqe_plugin import classFactory
+
+    monkeypatch.setenv("AQE_PYTHON", str(ENGINE_PYTHON))
+    plugin = classFactory(iface)
+    plugin.initGui()
+    yield plugin
+    if plugin.dock is not None:
+        plugin.unload()
+    settle()
+
+
+@pytest.fixture
+def dock(iface, plugin):
+    """The panel, opened from the toolbar."""
+    click(toolbar_button(iface))
+    wait_until(lambda: plugin.dock.engine.models or plugin.dock.engine.problem)
+    assert not plugin.dock.engine.problem
+    settle()
+    return plugin.dock
+
+
+@pytest.fixture
+def sample(iface):
+    from aqe_plugin.imagery.sample import sample_layer
+
+    return zoom_to(iface, sample_layer())
+
+
+@pytest.fixture(scope="session")
+def plugin_zip(tmp_path_factory):
+    from aqe_plugin.engine.environment import child_variables
+
+    dist = tmp_path_factory.mktemp("dist")
+    subprocess.run([ROOT / "scripts/package", dist], env=child_variables(), check=True)
+    return next(dist.glob("aqe_plugin-*.zip"))

@@ -4,9 +4,10 @@ import os
 import time
 from pathlib import Path
 
+from qgis.core import QgsProject, QgsRasterLayer
 from qgis.PyQt.QtCore import QCoreApplication, QEvent, QEventLoop, Qt, QTimer
 from qgis.PyQt.QtTest import QTest
-from qgis.PyQt.QtWidgets import QApplication
+from qgis.PyQt.QtWidgets import QAction, QApplication
 
 ROOT = Path(__file__).parents[2]
 ENGINE_PYTHON = ROOT / ".venv/bin/python"
@@ -35,9 +36,28 @@ def click(widget):
     QTest.mouseClick(widget, Qt.MouseButton.LeftButton)
 
 
-def screenshot(name):
+def screenshot(name, settle_ms=700):
     """Save the screen into the folder AQE_SCREENSHOTS, if that is set."""
     if folder := os.environ.get("AQE_SCREENSHOTS"):
-        settle(700)
+        settle(settle_ms)
         Path(folder).mkdir(parents=True, exist_ok=True)
         QApplication.primaryScreen().grabWindow(0).save(f"{folder}/{name}.png")
+
+
+def toolbar_button(iface):
+    settle()
+    return iface.pluginToolBar().widgetForAction(iface.mainWindow().findChild(QAction, "aqeDetectorAction"))
+
+
+def add_raster(iface, path):
+    layer = QgsRasterLayer(str(path), Path(path).stem)
+    assert layer.isValid()
+    return zoom_to(iface, QgsProject.instance().addMapLayer(layer))
+
+
+def zoom_to(iface, layer):
+    settle()
+    iface.mapCanvas().setDestinationCrs(layer.crs())
+    iface.mapCanvas().setExtent(layer.extent())
+    iface.mapCanvas().refresh()
+    return layer

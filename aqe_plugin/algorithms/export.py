@@ -1,0 +1,76 @@
+"""Exporting a review as Processing algorithms."""
+
+from __future__ import annotations
+
+from qgis.core import (
+    QgsProcessing,
+    QgsProcessingContext,
+    QgsProcessingFeedback,
+    QgsProcessingOutputNumber,
+    QgsProcessingParameterEnum,
+    QgsProcessingParameterFileDestination,
+    QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterVectorLayer,
+)
+
+from ..errors import Refusal
+from ..export_formats import TRAINING_FORMATS, VECTOR_FORMATS
+from ..imagery.source import file_of
+from ..wording import describe_export
+from .base import EngineAlgorithm, Values
+
+
+class _Export(EngineAlgorithm):
+    def initAlgorithm(self, configuration: Values | None = None) -> None:
+        polygons = QgsProcessing.SourceType.TypeVectorPolygon
+        self.addParameter(QgsProcessingParameterVectorLayer("INPUT", "Review (its detections layer)", [polygons]))
+        self.addOutput(QgsProcessingOutputNumber("COUNT", "Number of boxes written"))
+
+    def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        layer = self.parameterAsVectorLayer(values, "INPUT", context)
+        if layer is None:
+            raise Refusal(self.invalidSourceError(values, "INPUT"))
+        return ["export", str(file_of(layer)), "-o", self.parameterAsFileOutput(values, "OUTPUT", context)]
+
+    def processAlgorithm(
+        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Values:
+        result = self.run_engine(feedback)
+        feedback.pushInfo(describe_export(result))
+        return {"OUTPUT": result["output"], "COUNT": result["written"]}
+
+
+class ExportResults(_Export):
+    """Writes a review's boxes, except the rejected ones, in the format that the file's extension names.
+
+    GeoJSON is in longitude and latitude, as RFC 7946 asks.
+    """
+
+    identifier, title = "exportresults", "Export results"
+
+    def initAlgorithm(self, configuration: Values | None = None) -> None:
+        super().initAlgorithm()
+        self.add_overwrite_parameter()
+        filters = ";;".join(f"{name} (*{suffix})" for name, suffix in VECTOR_FORMATS.items())
+        self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Results", filters))
+
+    def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        return super().read_arguments(values, context) + self.overwrite_arguments(values, context)
+
+
+class ExportTrainingData(_Export):
+    """Cuts a review's imagery into chips, as the model saw it, with the analyst's decisions as labels.
+
+    Only in fully checked areas does empty ground count as background. The log says what was left out and why.
+    """
+
+    identifier, title = "exporttrainingdata", "Export training data"
+
+    def initAlgorithm(self, configuration: Values | None = None) -> None:
+        super().initAlgorithm()
+        self.addParameter(QgsProcessingParameterEnum("FORMAT", "Format", list(TRAINING_FORMATS), defaultValue=0))
+        self.addParameter(QgsProcessingParameterFolderDestination("OUTPUT", "New folder"))
+
+    def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        chosen = list(TRAINING_FORMATS.values())[self.parameterAsEnum(values, "FORMAT", context)]
+        return [*super().read_arguments(values, context), "--format", chosen]

@@ -1,0 +1,95 @@
+"""Retraining and evaluation as Processing algorithms."""
+
+from __future__ import annotations
+
+import json
+
+from qgis.core import (
+    QgsProcessing,
+    QgsProcessingContext,
+    QgsProcessingFeedback,
+    QgsProcessingOutputString,
+    QgsProcessingParameterFile,
+    QgsProcessingParameterFileDestination,
+    QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterMultipleLayers,
+    QgsProcessingParameterNumber,
+    QgsProcessingParameterVectorLayer,
+)
+
+from ..errors import Refusal
+from ..imagery.source import file_of
+from .base import EngineAlgorithm, Values
+
+_POLYGONS = QgsProcessing.SourceType.TypeVectorPolygon
+
+
+def _folder_parameter() -> QgsProcessingParameterFile:
+    folder = QgsProcessingParameterFile.Behavior.Folder
+    return QgsProcessingParameterFile("FOLDER", "Folder of labelled images", folder, optional=True)
+
+
+class Retrain(EngineAlgorithm):
+    """Trains a new model from reviews or labelled images, keeping what the old one knows. It needs PyTorch.
+
+    Part of the ground is held out, and the verdict says whether the new model beats the old one there. Give the new
+    folder as the model of Detect objects, or add it on the panel's Models page.
+    """
+
+    identifier, title = "retrain", "Retrain a model"
+
+    def initAlgorithm(self, configuration: Values | None = None) -> None:
+        number = QgsProcessingParameterNumber.Type.Double
+        self.addParameter(QgsProcessingParameterMultipleLayers("REVIEWS", "Reviews", _POLYGONS, optional=True))
+        self.addParameter(_folder_parameter())
+        self.add_model_parameter("Model to start from")
+        self.addParameter(QgsProcessingParameterNumber("MINUTES", "Minutes", number, 10, False, 0.1))
+        self.addParameter(QgsProcessingParameterFolderDestination("OUTPUT", "New model's folder"))
+        self.addOutput(QgsProcessingOutputString("VERDICT", "Verdict"))
+
+    def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        data = sorted({str(file_of(layer)) for layer in self.parameterAsLayerList(values, "REVIEWS", context)})
+        if folder := self.parameterAsFile(values, "FOLDER", context):
+            data.append(folder)
+        if not data:
+            raise Refusal("Give at least one review or a folder of labelled images.")
+        output = self.parameterAsFileOutput(values, "OUTPUT", context)
+        minutes = self.parameterAsDouble(values, "MINUTES", context)
+        return ["retrain", *data, "-o", output, "--minutes", f"{minutes:g}", *self.model_arguments(values, context)]
+
+    def processAlgorithm(
+        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Values:
+        result = self.run_engine(feedback)
+        feedback.pushInfo(result["summary"])
+        return {"OUTPUT": result["output"], "VERDICT": result["verdict"]}
+
+
+class Evaluate(EngineAlgorithm):
+    """Scores a model against a review or a folder of labelled images.
+
+    The report is one HTML file: average precision by class, the angle's error and calibration, and the worst mistakes.
+    """
+
+    identifier, title = "evaluate", "Evaluate a model"
+
+    def initAlgorithm(self, configuration: Values | None = None) -> None:
+        self.addParameter(QgsProcessingParameterVectorLayer("REVIEW", "Review", [_POLYGONS], optional=True))
+        self.addParameter(_folder_parameter())
+        self.add_model_parameter("Model")
+        self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Report", "HTML files (*.html)"))
+        self.addOutput(QgsProcessingOutputString("SCORES", "Scores, as JSON"))
+
+    def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        review = self.parameterAsVectorLayer(values, "REVIEW", context)
+        folder = self.parameterAsFile(values, "FOLDER", context)
+        if (review is None) == (not folder):
+            raise Refusal("Give either a review or a folder of labelled images.")
+        self._report = self.parameterAsFileOutput(values, "OUTPUT", context)
+        data = folder or str(file_of(review))
+        return ["evaluate", data, "--report", self._report, *self.model_arguments(values, context)]
+
+    def processAlgorithm(
+        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Values:
+        return {"OUTPUT": self._report, "SCORES": json.dumps(self.run_engine(feedback)["scores"])}

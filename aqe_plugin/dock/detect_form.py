@@ -1,0 +1,153 @@
+"""The fields that say what to search, for what, and where the result goes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from qgis.core import QgsFeatureRequest, QgsGeometry, QgsMapLayerProxyModel, QgsRasterLayer
+from qgis.gui import QgsCheckableComboBox, QgsFileWidget, QgsMapCanvas, QgsMapLayerComboBox
+from qgis.PyQt.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QWidget
+
+from ..engine.client import Engine
+from ..errors import Refusal
+from ..imagery.area import area_on
+from ..imagery.online import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_download
+from ..imagery.source import is_online
+from ..paths import results_folder, unused_path
+from .model_box import ModelBox
+from .widgets import Form, Text, narrow
+
+WHOLE_LAYER, MAP_VIEW, POLYGONS, SELECTED_POLYGONS = range(4)
+
+# Set on a raster layer, and saved with the project: the review that its last search went into.
+REVIEW_PROPERTY = "aqe_detector/review"
+
+
+class DetectForm(QWidget):
+    def __init__(self, canvas: QgsMapCanvas, engine: Engine) -> None:
+        super().__init__()
+        self._canvas, self._engine = canvas, engine
+        self._open_review: Path | None = None
+        self.raster = QgsMapLayerComboBox()
+        self.raster.setFilters(QgsMapLayerProxyModel.Filter.RasterLayer)
+        self.area = QComboBox()
+        self.area.addItems(["Whole layer", "Map view", "Polygons of a layer", "Selected polygons"])
+        self.polygons = QgsMapLayerComboBox()
+        self.polygons.setFilters(QgsMapLayerProxyModel.Filter.PolygonLayer)
+        self.gsd = QDoubleSpinBox(minimum=0.05, maximum=30, singleStep=0.05, value=DEFAULT_GSD_M, suffix=" m")
+        self.download_size = Text(small=True)
+        self.model = ModelBox(engine)
+        self.terms = Text(small=True)
+        self.classes = QgsCheckableComboBox()
+        self.classes.setDefaultText("All classes")
+        self.min_score = QDoubleSpinBox(minimum=0.05, maximum=0.95, singleStep=0.05, value=0.3)
+        self.min_score.setToolTip("Lower finds more objects, and more false ones.")
+        self.output = QgsFileWidget()
+        self.output.setStorageMode(QgsFileWidget.StorageMode.SaveFile)
+        self.output.setFilter("GeoPackage (*.gpkg)")
+        self.output.setConfirmOverwrite(False)
+        self.add_to_review = QCheckBox("Add to the open review")
+        self.add_to_review.setToolTip("Boxes that you have reviewed stay as they are.")
+        narrow(self.raster, self.area, self.polygons, self.classes)
+
+        self._layout = Form(self)
+        self._layout.add(self.raster, "Imagery")
+        self._layout.add(self.area, "Area")
+        self._layout.add(self.polygons, "Polygons")
+        self._layout.add(self.gsd, "Resolution")
+        self._layout.add(self.download_size)
+        self._layout.add(self.model, "Model")
+        self._layout.add(self.terms)
+        self._layout.add(self.classes, "Classes")
+        self._layout.add(self.min_score, "Min. score")
+        self._layout.add(self.output, "Save to")
+        self._layout.add(self.add_to_review)
+
+        engine.changed.connect(self._show_model)
+        self.raster.layerChanged.connect(self._suit_raster)
+        for signal in (
+            self.area.currentIndexChanged,
+            self.polygons.layerChanged,
+            self.gsd.valueChanged,
+            self.add_to_review.toggled,
+            canvas.extentsChanged,
+            canvas.selectionChanged,
+        ):
+            signal.connect(self.refresh)
+        self._suit_raster()
+
+    def layer(self) -> QgsRasterLayer:
+        if self.raster.currentLayer() is None:
+            raise Refusal("Add a raster layer to the project first, or try the sample.")
+        return self.raster.currentLayer()
+
+    def geometry_to_search(self) -> QgsGeometry | None:
+        choice = self.area.currentIndex()
+        if choice == WHOLE_LAYER:
+            return None
+        if choice == MAP_VIEW:
+            view = self._canvas.mapSettings()
+            corners = view.visiblePolygon()
+            corners.append(corners.first())
+            return area_on(self.layer(), [QgsGeometry.fromQPolygonF(corners)], view.destinationCrs())
+        source = self.polygons.currentLayer()
+        if source is None:
+            raise Refusal("The project has no polygon layer. Add one, or choose another area.")
+        read = source.getSelectedFeatures if choice == SELECTED_POLYGONS else source.getFeatures
+        features = read(QgsFeatureRequest().setNoAttributes())
+        return area_on(self.layer(), [feature.geometry() for feature in features], source.crs())
+
+    def gsd_m(self) -> float | None:
+        return self.gsd.value() if is_online(self.layer()) else None
+
+    def review_path(self) -> Path:
+        """The review that the result goes into. If it exists, the result is added to it."""
+        if self._open_review and self.add_to_review.isChecked():
+            return self._open_review
+        if not self.output.filePath().strip():
+            return unused_path(results_folder(), f"{self.layer().name()}-boxes", ".gpkg")
+        path = results_folder() / Path(self.output.filePath().strip()).expanduser()
+        return path if path.suffix.lower() == ".gpkg" else path.with_name(f"{path.name}.gpkg")
+
+    def set_open_review(self, path: Path | None) -> None:
+        if path != self._open_review:
+            self._open_review = path
+            self._suit_raster()
+
+    def refresh(self) -> None:
+        layer = self.raster.currentLayer()
+        online = layer is not None and is_online(layer)
+        self._layout.show_row(self.polygons, self.area.currentIndex() in (POLYGONS, SELECTED_POLYGONS))
+        self._layout.show_row(self.gsd, online)
+        self.download_size.say(self._describe_download() if online and self.isVisible() else "")
+        self.add_to_review.setVisible(self._open_review is not None)
+        self.output.setEnabled(not self.add_to_review.isChecked())
+        self.output.lineEdit().setPlaceholderText(self.review_path().name if layer else "")
+        self.output.setDefaultRoot(str(results_folder()))
+
+    def showEvent(self, event: object) -> None:
+        self.refresh()
+
+    def _suit_raster(self) -> None:
+        layer = self.raster.currentLayer()
+        if layer is not None and is_online(layer) and self.area.currentIndex() == WHOLE_LAYER:
+            self.area.setCurrentIndex(MAP_VIEW)
+        searched_into = layer.customProperty(REVIEW_PROPERTY) if layer else None
+        self.add_to_review.setChecked(bool(searched_into) and Path(searched_into) == self._open_review)
+        self.refresh()
+
+    def _describe_download(self) -> str:
+        try:
+            download = plan_download(self.layer(), self.geometry_to_search(), self.gsd.value())
+        except Refusal as refusal:
+            return str(refusal)
+        return f"Downloads {download.describe()} (limit {LIMIT_MEGAPIXELS}). Check that the service's terms allow it."
+
+    def _show_model(self) -> None:
+        if self._engine.models:
+            card = self._engine.model["card"]
+            self.terms.say(card["terms"])
+            checked = self.classes.checkedItems()
+            self.classes.clear()
+            self.classes.addItems(sorted(entry["name"] for entry in card["classes"]))
+            self.classes.setCheckedItems(checked)

@@ -1,0 +1,185 @@
+"""The Detect page: starts a search and hands its result to the review."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Callable
+
+from qgis.core import QgsProcessingUtils, QgsProject, QgsRasterLayer
+from qgis.gui import QgisInterface
+from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtWidgets import QApplication, QMenu, QPushButton, QVBoxLayout, QWidget
+
+from ..engine.client import Engine
+from ..engine.environment import engine_python
+from ..engine.process import engine_command, shell_line
+from ..errors import Refusal
+from ..imagery.download_job import DownloadJob
+from ..imagery.sample import sample_layer
+from ..imagery.search import Search, finding_arguments, prepare_search
+from ..imagery.source import is_online
+from ..paths import unused_path
+from ..review.page import ReviewPage
+from ..wording import describe_detection
+from .detect_form import REVIEW_PROPERTY, WHOLE_LAYER, DetectForm
+from .job_panel import JobPanel
+from .runs import Run, stopped_runs
+from .widgets import Text, button, row
+
+
+class DetectPage(QWidget):
+    review_wanted = pyqtSignal()
+
+    def __init__(self, iface: QgisInterface, engine: Engine, review: ReviewPage) -> None:
+        super().__init__()
+        self._iface, self._engine, self._review = iface, engine, review
+        self.form = DetectForm(iface.mapCanvas(), engine)
+        self.panel = JobPanel()
+        self.run_button = button("Run", self.detect, "/mActionStart.svg")
+        self.more_button = QPushButton("More")
+        menu = QMenu(self.more_button)
+        menu.addAction("Preview what the model sees", self.preview)
+        menu.addAction("Label without detecting", self.label)
+        menu.addAction("Copy as a shell command", self.copy_command)
+        menu.addAction("Try the sample", self.try_sample)
+        self.more_button.setMenu(menu)
+        self.sample_button = button("Try the sample", self.try_sample)
+        self.review_button = button("Review the boxes", self.review_wanted.emit, "/mActionArrowRight.svg")
+        self.stopped = Text()
+        self.continue_button = button("Continue", self._continue)
+        self.discard_button = button("Discard", self._discard)
+        self._stopped_buttons = row(self.continue_button, self.discard_button)
+        self._buttons = row(self.run_button, self.more_button)
+        self._buttons.layout().setStretch(0, 1)
+
+        layout = QVBoxLayout(self)
+        for widget in (self.form, self._buttons, self.sample_button, self.panel, self.review_button):
+            layout.addWidget(widget)
+        layout.addWidget(self.stopped)
+        layout.addWidget(self._stopped_buttons)
+        layout.addStretch()
+        self.panel.busy_changed.connect(self._refresh)
+        self.form.raster.layerChanged.connect(self._refresh)
+        review.review_changed.connect(self._refresh)
+        self._refresh()
+
+    def detect(self) -> None:
+        with self.panel.attempt():
+            self._start("detect")
+
+    def label(self) -> None:
+        with self.panel.attempt():
+            self._start("new")
+
+    def try_sample(self) -> None:
+        layer = sample_layer()
+        self._iface.setActiveLayer(layer)
+        self._iface.zoomToActiveLayer()
+        self.form.raster.setLayer(layer)
+        self.form.area.setCurrentIndex(WHOLE_LAYER)
+        self.detect()
+
+    def preview(self) -> None:
+        with self.panel.attempt():
+            layer = self.form.layer()
+            title = f"{layer.name()} as the model sees it"
+            output = Path(QgsProcessingUtils.generateTempFilename("preview.tif"))
+            search = self._prepare(output)
+            arguments = self._arguments("view", search, output)
+
+            def show(_: dict[str, Any]) -> None:
+                QgsProject.instance().addMapLayer(QgsRasterLayer(str(output), title))
+                self.panel.status.say(f"Added the temporary layer “{title}”.")
+
+            self._fetch(search, lambda: self.panel.follow(self._engine.run(arguments), "Drawing", show))
+
+    def copy_command(self) -> None:
+        with self.panel.attempt():
+            if is_online(self.form.layer()):
+                raise Refusal("A shell cannot read an online layer. Run once here, then choose the saved imagery.")
+            output = self._fresh_output()
+            arguments = self._arguments("detect", self._prepare(output), output)
+            QApplication.clipboard().setText(shell_line(engine_command(engine_python(), arguments)))
+            self.panel.status.say("The command is on the clipboard.")
+
+    def _fresh_output(self) -> Path:
+        """The engine never writes to a review that exists; QGIS merges a fresh file into it."""
+        review = self.form.review_path()
+        return unused_path(review.parent, f"{review.stem}-run", ".gpkg") if review.exists() else review
+
+    def _prepare(self, output: Path) -> Search:
+        return prepare_search(self.form.layer(), self.form.geometry_to_search(), self.form.gsd_m(), output)
+
+    def _arguments(self, command: str, search: Search, output: Path) -> list[str]:
+        arguments = [command, *search.arguments, "-o", str(output), "--model", self._engine.model["path"]]
+        if command != "new":
+            arguments += search.area_arguments
+        if command == "detect":
+            arguments += finding_arguments(self.form.min_score.value(), ",".join(self.form.classes.checkedItems()))
+        return arguments
+
+    def _fetch(self, search: Search, then: Callable[[], None]) -> None:
+        if search.download is None or search.pixels is None:
+            then()
+            return
+        job = DownloadJob(self.form.layer(), search.download, search.pixels, self)
+        for stopped in (job.failed, job.cancelled):
+            stopped.connect(lambda *_: search.remove_area_file())
+        self.panel.follow(job, "Downloading", lambda _: then())
+
+    def _start(self, command: str) -> None:
+        layer, review, output = self.form.layer(), self.form.review_path(), self._fresh_output()
+        search = self._prepare(output)
+        area_file, pixels = (path and str(path) for path in (search.area_file, search.pixels))
+        run = Run(self._arguments(command, search, output), str(output), str(review), layer.id(), area_file, pixels)
+        self._fetch(search, lambda: self._launch(run, run.arguments))
+
+    def _continue(self) -> None:
+        with self.panel.attempt():
+            for run in stopped_runs()[-1:]:
+                self._launch(run, [*run.arguments, "--resume"])
+
+    def _discard(self) -> None:
+        with self.panel.attempt():
+            for run in stopped_runs()[-1:]:
+                run.forget()
+        self._refresh()
+
+    def _launch(self, run: Run, arguments: list[str]) -> None:
+        job = self._engine.run(arguments)
+        run.remember()
+        for stopped in (job.failed, job.cancelled):
+            stopped.connect(lambda *_: run.can_continue or run.forget())
+        self.panel.follow(job, "Starting", lambda result: self._deliver(run, result))
+
+    def _deliver(self, run: Run, result: dict[str, Any]) -> None:
+        run.forget()
+        review, output = Path(run.review), Path(run.output)
+        project = QgsProject.instance()
+        raster = project.mapLayer(run.layer_id)
+        if raster is not None:
+            raster.setCustomProperty(REVIEW_PROPERTY, run.review)
+        if run.pixels:
+            raster = project.addMapLayer(QgsRasterLayer(run.pixels, Path(run.pixels).stem))
+            raster.setCustomProperty(REVIEW_PROPERTY, run.review)
+        opened = self._review.path == review or self._review.open(review, raster)
+        if not opened or (output != review and not self._review.merge(output)):
+            raise Refusal(f"The result could not be shown, but it is safe in {output}")
+        if output != review:
+            output.unlink()
+        self.form.output.setFilePath("")
+        if "counts" in result:
+            self.panel.status.say(f"{describe_detection(result)}\nSaved as {review.name} in {review.parent.name}.")
+        else:
+            self.review_wanted.emit()
+
+    def _refresh(self) -> None:
+        idle = self.panel.job is None
+        self.form.setEnabled(idle)
+        self.form.set_open_review(self._review.path)
+        self._buttons.setVisible(idle)
+        self.sample_button.setVisible(idle and self.form.raster.currentLayer() is None)
+        self.review_button.setVisible(idle and self._review.path is not None)
+        runs = stopped_runs() if idle else []
+        self.stopped.say(f"The search for {Path(runs[-1].review).name} stopped part of the way." if runs else "")
+        self._stopped_buttons.setVisible(bool(runs))

@@ -1,0 +1,101 @@
+"""The panel: its pages, and the ways between them."""
+
+from __future__ import annotations
+
+from qgis.gui import QgisInterface, QgsDockWidget
+from qgis.PyQt.QtCore import QSize, Qt
+from qgis.PyQt.QtWidgets import QStackedWidget, QTabWidget
+
+from ..engine.client import Engine
+from ..job import Job
+from ..review.page import ReviewPage
+from .detect_page import DetectPage
+from .export_dialog import ExportDialog
+from .models_page import ModelsPage
+from .retrain_page import RetrainPage
+from .setup_page import SetupPage
+from .widgets import scrolling
+
+DETECT, REVIEW, RETRAIN, MODELS = range(4)
+
+
+class _Tabs(QTabWidget):
+    def sizeHint(self) -> QSize:
+        return QSize(max(350, self.minimumSizeHint().width()), 600)
+
+
+class Dock(QgsDockWidget):
+    def __init__(self, iface: QgisInterface) -> None:
+        super().__init__("AQE Detector", iface.mainWindow())
+        self.setObjectName("aqeDetectorDock")
+        self.engine = Engine(self)
+        self.review = ReviewPage(iface, self)
+        self.setup = SetupPage(self.engine)
+        self.detect = DetectPage(iface, self.engine, self.review)
+        self.retrain = RetrainPage(self.engine)
+        self.models = ModelsPage(self.engine)
+        self._setup_asked_for = False
+
+        self._first_page = QStackedWidget()
+        self._first_page.addWidget(scrolling(self.detect))
+        self._first_page.addWidget(scrolling(self.setup))
+        self.tabs = _Tabs(documentMode=True)
+        self.tabs.addTab(self._first_page, "Detect")
+        self.tabs.addTab(self.review, "Review")
+        self.tabs.addTab(scrolling(self.retrain), "Retrain")
+        self.tabs.addTab(scrolling(self.models), "Models")
+        self.setWidget(self.tabs)
+
+        self.engine.changed.connect(self._refresh)
+        self.detect.review_wanted.connect(self._show_review)
+        self.review.review_changed.connect(self._offer_review_for_training)
+        self.review.export_requested.connect(self._export)
+        self.retrain.torch_wanted.connect(self._show_setup)
+        self.models.setup_wanted.connect(self._show_setup)
+        self.setup.done.connect(self._leave_setup)
+        self._offer_review_for_training()
+        self._refresh()
+
+    def unload(self) -> None:
+        self.engine.keep_warm(False)
+        for job in self.findChildren(Job):
+            job.abandon()
+        self.review.unload()
+
+    def wake(self, visible: bool) -> None:
+        """No process starts until the panel is first opened, and none waits while it is closed."""
+        self.engine.keep_warm(visible and not self._setup_asked_for)
+        if visible and not self.engine.models and not self.engine.findChildren(Job):
+            self.engine.reconnect()
+
+    def _refresh(self) -> None:
+        ready = bool(self.engine.models) and not self.setup.outdated
+        self._first_page.setCurrentIndex(0 if ready and not self._setup_asked_for else 1)
+        for page in (RETRAIN, MODELS):
+            self.tabs.setTabEnabled(page, ready)
+
+    def _show_review(self) -> None:
+        self.tabs.setCurrentIndex(REVIEW)
+        self.review.setFocus()
+
+    def _show_setup(self) -> None:
+        self._setup_asked_for = True
+        self.tabs.setCurrentIndex(DETECT)
+        self._refresh()
+
+    def _leave_setup(self) -> None:
+        self._setup_asked_for = False
+        self.engine.keep_warm(self.isVisible())
+        self._refresh()
+
+    def _offer_review_for_training(self) -> None:
+        if self.review.path is not None:
+            self.retrain.add_data(self.review.path)
+
+    def _export(self) -> None:
+        if not self.engine.models:
+            self.tabs.setCurrentIndex(DETECT)
+        elif self.review.path is not None:
+            dialog = ExportDialog(self.engine, self.review.path, self)
+            dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            dialog.open()

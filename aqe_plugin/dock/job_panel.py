@@ -1,0 +1,88 @@
+"""A job's progress, its Cancel button, and what it had to say."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Callable
+
+from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtWidgets import QProgressBar, QVBoxLayout, QWidget
+
+from ..errors import Refusal
+from ..job import Job
+from ..wording import describe_progress
+from .widgets import Text, button, row
+
+# Tints rather than colours, so that the theme's own text stays readable on them.
+_BANNER = "QLabel {{ background: rgba({0}, 45); border-left: 3px solid rgb({0}); padding: 5px; }}"
+
+
+class JobPanel(QWidget):
+    busy_changed = pyqtSignal(bool)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.job: Job | None = None
+        self.bar = QProgressBar()
+        self.cancel_button = button("Cancel", self.cancel)
+        self.status, self.error, self.warnings, self.notes = Text(), Text(), Text(), Text(small=True)
+        self.error.setStyleSheet(_BANNER.format("220, 50, 47"))
+        self.warnings.setStyleSheet(_BANNER.format("230, 159, 0"))
+        self._progress = row(self.bar, self.cancel_button)
+        self._progress.hide()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self._progress, self.status, self.error, self.warnings, self.notes):
+            layout.addWidget(widget)
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Begin something new: clear the last messages, and show why if it cannot be done."""
+        for text in (self.status, self.error, self.warnings, self.notes):
+            text.say("")
+        with self._showing_refusals():
+            yield
+
+    def follow(self, job: Job, title: str, then: Callable[[dict[str, Any]], object]) -> None:
+        """Show the job until it ends. `then` gets its result, and may follow another."""
+        self.job = job
+        self.bar.setRange(0, 0)
+        self.status.say(f"{title}…")
+        job.progressed.connect(lambda event: self._show_progress(title, event))
+        job.noted.connect(lambda message: self.notes.say(f"{self.notes.text()}\n{message}".strip()))
+        job.warned.connect(lambda message: self.warnings.say(f"{self.warnings.text()}\n{message}".strip()))
+        job.succeeded.connect(lambda result: self._end(lambda: then(result)))
+        job.failed.connect(lambda message: self._end(lambda: self.error.say(message)))
+        job.cancelled.connect(lambda: self._end(lambda: self.status.say("Cancelled.")))
+        self._show_busy()
+
+    def cancel(self) -> None:
+        if self.job is not None:
+            self.job.cancel()
+
+    @contextlib.contextmanager
+    def _showing_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self.error.say(str(refusal))
+        except OSError as error:
+            self.error.say(f"{error.filename}: {error.strerror}. Choose a folder that you can write to.")
+
+    def _end(self, conclude: Callable[[], object]) -> None:
+        self.job = None
+        self.status.say("")
+        with self._showing_refusals():
+            conclude()
+        self._show_busy()
+
+    def _show_busy(self) -> None:
+        self._progress.setVisible(self.job is not None)
+        self.busy_changed.emit(self.job is not None)
+
+    def _show_progress(self, title: str, event: dict[str, Any]) -> None:
+        self.bar.setRange(0, 1000 if event["total"] else 0)
+        if event["total"]:
+            self.bar.setValue(round(1000 * event["done"] / event["total"]))
+        self.status.say(describe_progress(event) if event["total"] else f"{title}: {event['stage']}")

@@ -1,0 +1,96 @@
+"""The Models page: every model under the one that it was trained from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qgis.PyQt.QtCore import Qt, pyqtSignal
+from qgis.PyQt.QtWidgets import QFileDialog, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+
+from ..engine.client import Engine
+from .job_panel import JobPanel
+from .widgets import Text, button, row
+
+
+class ModelsPage(QWidget):
+    setup_wanted = pyqtSignal()
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+        self.tree = QTreeWidget(headerHidden=True)
+        self.tree.setFixedHeight(7 * self.fontMetrics().height())
+        self.details = Text()
+        self.use_button = button("Use this model", lambda: engine.use_model(self._selected()["path"]))
+        self.add_file_button = button("Add a model file…", self._choose_file)
+        self.add_folder_button = button("Add a folder…", self._choose_folder)
+        self.panel = JobPanel()
+        self.facts = Text(small=True)
+        adding = row(self.add_file_button, self.add_folder_button)
+        layout = QVBoxLayout(self)
+        for widget in (self.tree, self.use_button, adding, self.panel, self.details):
+            layout.addWidget(widget)
+        layout.addStretch()
+        layout.addWidget(self.facts)
+        layout.addWidget(button("Engine set-up…", self.setup_wanted.emit))
+        self.panel.busy_changed.connect(adding.setDisabled)
+        self.tree.currentItemChanged.connect(self._describe)
+        engine.changed.connect(self._fill)
+
+    def _choose_file(self) -> None:
+        self._add(QFileDialog.getOpenFileName(self, "Model", "", "Model (*.zip)")[0])
+
+    def _choose_folder(self) -> None:
+        self._add(QFileDialog.getExistingDirectory(self, "Model folder"))
+
+    def _add(self, path: str) -> None:
+        if path:
+            with self.panel.attempt():
+                job = self._engine.run(["models", "add", path])
+                self.panel.follow(job, "Adding the model", lambda _: self._engine.list_models())
+
+    def _selected(self) -> dict[str, Any]:
+        return self._engine.models[self.tree.currentItem().data(0, Qt.ItemDataRole.UserRole)]
+
+    def _fill(self) -> None:
+        self.tree.clear()
+        models = self._engine.models
+        items: dict[str, QTreeWidgetItem] = {}
+        waiting = list(enumerate(models))
+        while waiting:
+            # Parents go in first. Cards can be edited by hand, so a ring of parents must not stall this.
+            names = {model["card"]["name"] for _, model in waiting}
+            index, model = min(waiting, key=lambda entry: _parent_name(entry[1]) in names)
+            waiting.remove((index, model))
+            in_use = model is self._engine.model
+            title = f"{model['name']} (in use)" if in_use else model["name"]
+            item = QTreeWidgetItem(items.get(_parent_name(model), self.tree), [title])
+            items[model["card"]["name"]] = item
+            item.setData(0, Qt.ItemDataRole.UserRole, index)
+            if in_use:
+                self.tree.setCurrentItem(item)
+        self.tree.expandAll()
+        if facts := self._engine.facts:
+            torch = f"PyTorch {facts['torch']}" if facts["torch"] else "no PyTorch"
+            self.facts.say(f"Engine {facts['version']} on {facts['gpu'] or 'the CPU'}, with {torch}.")
+
+    def _describe(self, item: QTreeWidgetItem | None) -> None:
+        if item is None or not self._engine.models:
+            return
+        model = self._selected()
+        card = model["card"]
+        self.use_button.setEnabled(model is not self._engine.model)
+        lines = [
+            card["description"],
+            card["parent"] and f"Retrained from {card['parent']['name']}.",
+            card["gsd_m"] and "Suits imagery of {:.2g} to {:.2g} m a pixel.".format(*card["gsd_m"]),
+            "Classes: " + ", ".join(entry["name"] for entry in card["classes"]),
+            card["scores"] and "Scores: " + ", ".join(f"{name} {score:.3g}" for name, score in card["scores"].items()),
+            card["training"] and f"Training: {card['training']}",
+            card["terms"] and f"Terms: {card['terms']}",
+        ]
+        self.details.say("\n\n".join(line for line in lines if line))
+
+
+def _parent_name(model: dict[str, Any]) -> str:
+    return (model["card"]["parent"] or {}).get("name", "")

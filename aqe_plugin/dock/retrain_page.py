@@ -1,0 +1,146 @@
+"""The Retrain page: from reviews to a new model, and the evidence for switching to it."""
+
+from __future__ import annotations
+
+import datetime
+from pathlib import Path
+from typing import Any
+
+from qgis.PyQt.QtCore import Qt, pyqtSignal
+from qgis.PyQt.QtWidgets import (
+    QDoubleSpinBox,
+    QFileDialog,
+    QHeaderView,
+    QLineEdit,
+    QListWidget,
+    QListWidgetItem,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from ..engine.client import Engine
+from ..errors import Refusal
+from ..paths import results_folder, unused_path
+from .job_panel import JobPanel
+from .loss_plot import LossPlot
+from .model_box import ModelBox
+from .widgets import Form, Text, button, row
+
+_VERDICTS = {
+    "better": "The new model is better.",
+    "not better": "The new model is not better.",
+    "too few labels": "There are too few labels to tell which is better.",
+}
+
+
+class RetrainPage(QWidget):
+    torch_wanted = pyqtSignal()
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+        self.new_model = ""
+        self.data = QListWidget()
+        self.data.setFixedHeight(4 * self.fontMetrics().height() + 8)
+        self.add_review_button = button("Add reviews…", self._choose_reviews)
+        self.add_folder_button = button("Add a folder…", self._choose_folder)
+        self.add_folder_button.setToolTip("Images with labels: DOTA, YOLO-OBB, CVAT and others")
+        self.name = QLineEdit(placeholderText=f"retrained-{datetime.date.today()}")
+        self.minutes = QDoubleSpinBox(minimum=0.1, maximum=1440, decimals=1, value=10, suffix=" min")
+        self.start_button = button("Retrain", self._start, "/mActionStart.svg")
+        self.torch_button = button("Retraining needs PyTorch: add it…", self.torch_wanted.emit)
+        self.panel = JobPanel()
+        self.plot = LossPlot()
+        self.verdict, self.summary = Text(bold=True), Text()
+        self.table = QTreeWidget(rootIsDecorated=False, visible=False, minimumHeight=90)
+        self.table.setHeaderLabels(["Class", "Labels", "Old AP50", "New AP50"])
+        self.table.header().setStretchLastSection(False)
+        self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.switch_button = button("Use the new model", self._switch)
+        self.switch_button.hide()
+
+        self._fields = QWidget()
+        fields = Form(self._fields)
+        fields.add(Text("Learn from these reviews and labelled folders:"))
+        fields.add(self.data)
+        fields.add(row(self.add_review_button, self.add_folder_button))
+        fields.add(ModelBox(engine), "Start from")
+        fields.add(self.name, "New name")
+        fields.add(self.minutes, "Time")
+        fields.add(self.start_button)
+        fields.add(self.torch_button)
+        layout = QVBoxLayout(self)
+        for widget in (self._fields, self.panel, self.plot, self.verdict, self.summary, self.table, self.switch_button):
+            layout.addWidget(widget)
+        layout.addStretch()
+        self.panel.busy_changed.connect(self._fields.setDisabled)
+        engine.changed.connect(self._refresh)
+        self._refresh()
+
+    def add_data(self, path: Path) -> None:
+        if all(item.data(Qt.ItemDataRole.UserRole) != str(path) for item in self._items()):
+            item = QListWidgetItem(path.name, self.data)
+            item.setData(Qt.ItemDataRole.UserRole, str(path))
+            item.setCheckState(Qt.CheckState.Checked)
+
+    def _items(self) -> list[QListWidgetItem]:
+        return [self.data.item(index) for index in range(self.data.count())]
+
+    def _choose_reviews(self) -> None:
+        for path in QFileDialog.getOpenFileNames(self, "Reviews", str(results_folder()), "GeoPackage (*.gpkg)")[0]:
+            self.add_data(Path(path))
+
+    def _choose_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Folder of labelled images"):
+            self.add_data(Path(folder))
+
+    def _start(self) -> None:
+        with self.panel.attempt():
+            ticked = [item for item in self._items() if item.checkState() == Qt.CheckState.Checked]
+            if not ticked:
+                raise Refusal("There is nothing to learn from. Review some boxes, or add a review or a folder.")
+            name = self.name.text().strip() or self.name.placeholderText()
+            output = unused_path(Path(self._engine.facts["models_folder"]), name)
+            data = [item.data(Qt.ItemDataRole.UserRole) for item in ticked]
+            options = ["--model", self._engine.model["path"], "--minutes", f"{self.minutes.value():g}"]
+            for widget in (self.verdict, self.summary, self.table, self.switch_button):
+                widget.hide()
+            self.plot.reset()
+            job = self._engine.run(["retrain", *data, "-o", str(output), *options])
+            job.progressed.connect(self._plot_loss)
+            self.panel.follow(job, "Starting", self._compare)
+
+    def _plot_loss(self, event: dict[str, Any]) -> None:
+        if event.get("loss") is not None:
+            self.plot.add(event["done"] / event["total"], event["loss"])
+
+    def _compare(self, result: dict[str, Any]) -> None:
+        self.new_model = result["output"]
+        self.plot.hide()
+        self.verdict.say(_VERDICTS[result["verdict"]])
+        self.summary.say(result["summary"])
+        self.table.clear()
+        for entry in result["classes"]:
+            scores = ("–" if entry[key] is None else f"{entry[key]:.1f}" for key in ("old_ap50", "new_ap50"))
+            item = QTreeWidgetItem(self.table, [entry["name"], str(entry["labels"]), *scores])
+            for column in (1, 2, 3):
+                item.setTextAlignment(column, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.table.setVisible(bool(result["classes"]))
+        self.switch_button.setText("Use the new model" + ("" if result["verdict"] == "better" else " anyway"))
+        self.switch_button.show()
+        self._engine.list_models()
+
+    def _switch(self) -> None:
+        self._engine.use_model(self.new_model)
+        self.switch_button.hide()
+        self.panel.status.say(f"Now using {Path(self.new_model).name}. The old model is still on the Models page.")
+
+    def _refresh(self) -> None:
+        facts = self._engine.facts
+        lacks_torch = bool(facts) and not facts["torch"]
+        self.start_button.setEnabled(bool(facts))
+        self.start_button.setVisible(not lacks_torch)
+        self.torch_button.setVisible(lacks_torch)

@@ -1,0 +1,52 @@
+"""Runs that have started and not ended, remembered so that they can continue even after QGIS was closed."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from qgis.core import QgsSettings
+
+from ..paths import partial_folder
+
+_SETTING = "aqe_detector/runs"
+
+
+@dataclass(frozen=True)
+class Run:
+    """`output` is `review` itself, or a fresh file to be merged into it."""
+
+    arguments: list[str]
+    output: str
+    review: str
+    layer_id: str
+    area_file: str | None
+    pixels: str | None
+
+    @property
+    def can_continue(self) -> bool:
+        return partial_folder(Path(self.output)).is_dir()
+
+    def remember(self) -> None:
+        _store([*(run for run in stopped_runs() if run != self), self])
+
+    def forget(self) -> None:
+        """Remove what only this run needed."""
+        shutil.rmtree(partial_folder(Path(self.output)), ignore_errors=True)
+        if self.area_file:
+            Path(self.area_file).unlink(missing_ok=True)
+        _store(stopped_runs())
+
+
+def stopped_runs() -> list[Run]:
+    """The oldest first."""
+    runs = (Run(**fields) for fields in json.loads(QgsSettings().value(_SETTING, "[]")))
+    return [run for run in runs if run.can_continue]
+
+
+def _store(runs: list[Run]) -> None:
+    settings = QgsSettings()
+    settings.setValue(_SETTING, json.dumps([asdict(run) for run in runs]))
+    settings.sync()

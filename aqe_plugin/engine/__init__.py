@@ -1,0 +1,1 @@
+"""Installing the engine and running it as a child process."""

@@ -1,0 +1,95 @@
+"""The panel's view of the engine: what it has, and a warm process for the next job."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qgis.core import QgsSettings
+from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
+
+from .environment import engine_python
+from .process import EngineJob
+
+_MODEL_SETTING = "aqe_detector/model"
+
+
+class Engine(QObject):
+    """`models` and `facts` are the results of `aqe models` and `aqe doctor`, empty until they answer."""
+
+    changed = pyqtSignal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.models: list[dict[str, Any]] = []
+        self.facts: dict[str, Any] = {}
+        self.problem = ""
+        self.spare: EngineJob | None = None
+        self._warm = False
+        # The delay leaves the cores to QGIS while it draws the last job's result.
+        self._rewarm = QTimer(self, singleShot=True, interval=700, timeout=self._start_spare)
+
+    @property
+    def model(self) -> dict[str, Any]:
+        """The model that the analyst last chose, else the engine's default."""
+        chosen = QgsSettings().value(_MODEL_SETTING, "")
+        return max(self.models, key=lambda model: (model["path"] == chosen, model["default"]))
+
+    def use_model(self, path: str) -> None:
+        QgsSettings().setValue(_MODEL_SETTING, path)
+        self.changed.emit()
+
+    def run(self, arguments: list[str]) -> EngineJob:
+        job = self.spare or EngineJob(engine_python(), self)
+        if self.spare is not None:
+            self.spare.failed.disconnect(self._drop_spare)
+            self.spare = None
+        job.destroyed.connect(self._rewarm.start)
+        job.send(arguments)
+        return job
+
+    def keep_warm(self, warm: bool) -> None:
+        """Hold a process that has loaded its libraries, which takes longer than a small job does."""
+        self._warm = warm
+        if warm:
+            self._rewarm.start()
+        else:
+            self._drop_spare()
+
+    def reconnect(self) -> None:
+        """Find out afresh what the engine has, after it was installed or changed."""
+        self._drop_spare()
+        self.models, self.facts, self.problem = [], {}, ""
+        if engine_python():
+            self.list_models()
+        self.changed.emit()
+
+    def list_models(self) -> None:
+        job = self.run(["models"])
+        job.succeeded.connect(self._take_models)
+        job.failed.connect(self._take_problem)
+
+    def _take_models(self, result: dict[str, Any]) -> None:
+        self.models = result["models"]
+        self.changed.emit()
+        if not self.facts:
+            job = self.run(["doctor"])
+            job.succeeded.connect(self._take_facts)
+            job.failed.connect(self._take_problem)
+
+    def _take_facts(self, result: dict[str, Any]) -> None:
+        self.facts = result
+        self.changed.emit()
+
+    def _take_problem(self, message: str) -> None:
+        self.models, self.problem = [], message
+        self.changed.emit()
+
+    def _start_spare(self) -> None:
+        if self._warm and self.models and self.spare is None:
+            self.spare = EngineJob(engine_python(), self)
+            self.spare.failed.connect(self._drop_spare)
+
+    def _drop_spare(self) -> None:
+        spare, self.spare = self.spare, None
+        if spare is not None:
+            spare.abandon()

@@ -1,0 +1,25 @@
+"""The scene that comes with the plugin."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from qgis.core import QgsContrastEnhancement, QgsProject, QgsRasterLayer, QgsRasterMinMaxOrigin
+
+from ..paths import SAMPLE
+
+
+def sample_layer() -> QgsRasterLayer:
+    """The project's layer of the sample, which is added if there is none."""
+    project = QgsProject.instance()
+    for layer in project.mapLayers().values():
+        if Path(layer.source()) == SAMPLE:
+            return layer
+    layer = QgsRasterLayer(str(SAMPLE), SAMPLE.stem)
+    # From its darkest to its brightest pixel, as QGIS would show it, the scene is nearly black.
+    stretch = QgsContrastEnhancement.ContrastEnhancementAlgorithm.StretchToMinimumMaximum
+    layer.setContrastEnhancement(stretch, QgsRasterMinMaxOrigin.Limits.CumulativeCut)
+    metadata = layer.metadata()
+    metadata.setRights(["WorldView imagery from SpaceNet, CC BY-SA 4.0"])
+    layer.setMetadata(metadata)
+    return project.addMapLayer(layer)

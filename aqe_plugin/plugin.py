@@ -1,0 +1,48 @@
+"""What QGIS calls to load and unload the plugin."""
+
+from __future__ import annotations
+
+from qgis.core import QgsApplication
+from qgis.gui import QgisInterface
+from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtGui import QIcon
+from qgis.PyQt.QtWidgets import QAction
+
+from .algorithms.provider import Provider
+from .dock.dock import Dock
+from .paths import ICON
+
+
+class Plugin:
+    def __init__(self, iface: QgisInterface) -> None:
+        self.iface = iface
+        self.dock: Dock | None = None
+
+    def initProcessing(self) -> None:
+        """All that qgis_process calls: it has no window."""
+        self.provider = Provider()
+        QgsApplication.processingRegistry().addProvider(self.provider)
+
+    def initGui(self) -> None:
+        self.initProcessing()
+        self.dock = Dock(self.iface)
+        # As a tab, since it needs the whole height of the window.
+        self.iface.addTabifiedDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, self.dock)
+        self.dock.hide()
+        self.dock.visibilityChanged.connect(self.dock.wake)
+        self.action = QAction(QIcon(str(ICON)), "AQE Detector", self.dock)
+        self.action.setObjectName("aqeDetectorAction")
+        self.action.setCheckable(True)
+        self.dock.setToggleVisibilityAction(self.action)
+        self.iface.addToolBarIcon(self.action)
+        self.iface.rasterMenu().addAction(self.action)
+
+    def unload(self) -> None:
+        QgsApplication.processingRegistry().removeProvider(self.provider)
+        if self.dock is not None:
+            self.iface.removeToolBarIcon(self.action)
+            self.iface.rasterMenu().removeAction(self.action)
+            self.iface.removeDockWidget(self.dock)
+            self.dock.unload()
+            self.dock.deleteLater()
+            self.dock = None

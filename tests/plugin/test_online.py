@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import processing
+import pytest
+from desktop import SAMPLE, click, screenshot, settle, wait_until
+from osgeo import gdal
+from panel import rows, run
+from qgis.core import QgsCoordinateTransform, QgsGeometry, QgsRasterLayer, QgsRectangle
+from tile_server import HALF_WORLD_M, TileServer, tile_bounds
+
+from aqe_plugin.dock.detect_form import MAP_VIEW
+
+
+@pytest.fixture
+def server(tmp_path):
+    server = TileServer(tmp_path)
+    yield server
+    server.answering.set()
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def add_online(server, project, canvas):
+    def add(kind):
+        layer = QgsRasterLayer(server.source(kind), kind, "wms")
+        assert layer.isValid()
+        project.addMapLayer(layer)
+        settle()
+        scene = QgsRasterLayer(str(SAMPLE))
+        canvas.setDestinationCrs(layer.crs())
+        canvas.setExtent(QgsCoordinateTransform(scene.crs(), layer.crs(), project).transformBoundingBox(scene.extent()))
+        canvas.refresh()
+        return layer
+
+    return add
+
+
+@pytest.mark.parametrize(("kind", "gsd"), [("xyz", "0.37"), ("wmts", "0.37"), ("wms", "0.30")])
+def test_online_imagery_is_searched_and_kept(dock, add_online, home, project, kind, gsd):
+    layer = add_online(kind)
+    form = dock.detect.form
+    assert form.area.currentIndex() == MAP_VIEW
+    assert f"px at {gsd} m" in form.download_size.text()
+    screenshot(f"online-{kind}")
+    promised = form.download_size.text()
+    path = run(dock)
+
+    kept = Path(rows(path, "runs")[0]["source"])
+    assert kept.parent == home
+    pixels = gdal.Open(str(kept))
+    assert f"{pixels.RasterXSize:,} × {pixels.RasterYSize:,} px" in promised
+    assert dock.detect.panel.warnings.text() == ""
+    assert form.layer() is layer
+
+    in_file = processing.run("aqe:detect", {"INPUT": str(SAMPLE), "OUTPUT": str(home / "file.gpkg")})["OUTPUT"]
+    to_web = QgsCoordinateTransform(QgsRasterLayer(str(SAMPLE)).crs(), layer.crs(), project)
+    sure = [to_web.transform(box.geometry().centroid().asPoint()) for box in rows(in_file) if box["score"] > 0.4]
+    found = QgsGeometry.unaryUnion([box.geometry() for box in rows(path)])
+    assert sum(found.contains(centre) for centre in sure) > 0.8 * len(sure) > 10
+
+
+def test_tiles_that_fail_are_recorded_as_not_searched(dock, add_online, server, canvas):
+    add_online("xyz")
+    centre = canvas.extent().center()
+    side_m = 2 * HALF_WORLD_M / 2**18
+    lost = QgsRectangle(*tile_bounds(18, (centre.x() + HALF_WORLD_M) // side_m, (HALF_WORLD_M - centre.y()) // side_m))
+    server.fails = lambda bounds: QgsRectangle(*bounds).contains(centre)
+    path = run(dock)
+    assert "did not load" in dock.detect.panel.warnings.text()
+    unsearched = QgsGeometry.unaryUnion([row.geometry() for row in rows(path, "unsearched")])
+    assert unsearched.contains(QgsGeometry.fromRect(lost.buffered(-25)))
+    assert rows(path)
+
+
+def test_a_server_that_sends_nothing_is_an_error(dock, add_online, server, home):
+    server.fails = lambda bounds: True
+    add_online("xyz")
+    click(dock.detect.run_button)
+    wait_until(lambda: dock.detect.panel.job is None)
+    assert "sent no imagery" in dock.detect.panel.error.text()
+    assert not list(home.iterdir())
+
+
+def test_a_stalled_download_can_be_cancelled(dock, add_online, server, home):
+    server.answering.clear()
+    add_online("xyz")
+    click(dock.detect.run_button)
+    settle(300)
+    click(dock.detect.panel.cancel_button)
+    wait_until(lambda: dock.detect.panel.job is None, 10)
+    assert dock.detect.panel.status.text() == "Cancelled."
+    assert not list(home.iterdir())
+
+
+def test_too_large_an_area_is_refused_before_any_download(dock, add_online, canvas, home):
+    add_online("xyz")
+    canvas.zoomByFactor(100)
+    assert "The limit is 250" in dock.detect.form.download_size.text()
+    click(dock.detect.run_button)
+    assert "The limit is 250" in dock.detect.panel.error.text()
+    assert not list(home.iterdir())
+
+
+def test_processing_searches_an_online_layer(plugin, add_online, canvas, home):
+    values = {"INPUT": add_online("xyz"), "EXTENT": canvas.extent(), "OUTPUT": str(home / "web.gpkg")}
+    assert processing.run("aqe:detect", values)["COUNT"] > 30
+    assert (home / "web-imagery.tif").exists()

@@ -1,0 +1,89 @@
+import json
+import shutil
+from pathlib import Path
+
+from desktop import ROOT, click, screenshot, wait_until
+from panel import check_everything, child_engines, finish, open_tab, rows, run
+from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtTest import QTest
+from qgis.PyQt.QtWidgets import QFileDialog
+
+
+def start_retraining(dock, minutes):
+    open_tab(dock, "Retrain")
+    wait_until(dock.retrain.start_button.isEnabled)
+    dock.retrain.minutes.setValue(minutes)
+    click(dock.retrain.start_button)
+
+
+def test_review_retrain_switch_detect(dock, sample):
+    first = run(dock)
+    check_everything(first)
+    page = dock.retrain
+    QTest.keyClicks(page.name, "harbour cars")
+    start_retraining(dock, 0.3)
+    wait_until(lambda: len(page.plot.points) > 2 or page.panel.job is None)
+    assert "left" in page.panel.status.text(), page.panel.error.text()
+    assert page.plot.isVisible()
+    screenshot("retraining")
+    finish(page.panel)
+    screenshot("retrained")
+    assert page.verdict.isVisible()
+    assert dock.engine.model["name"] == "fast"
+
+    click(page.switch_button)
+    wait_until(lambda: dock.engine.model["name"] == "harbour-cars")
+    open_tab(dock, "Models")
+    screenshot("models")
+    assert dock.models.tree.currentItem().text(0) == "harbour-cars (in use)"
+    assert dock.models.tree.currentItem().parent().text(0) == "fast"
+
+    open_tab(dock, "Detect")
+    dock.detect.form.add_to_review.setChecked(False)
+    second = run(dock)
+    assert rows(second, "runs")[0]["model_hash"] != rows(first, "runs")[0]["model_hash"]
+    assert len(rows(second)) > 50
+
+
+def test_cancelling_leaves_the_models_as_they_were(dock, sample):
+    check_everything(run(dock))
+    start_retraining(dock, 5)
+    trainer = dock.retrain.panel.job.process.processId()
+    wait_until(lambda: dock.retrain.plot.points or dock.retrain.panel.job is None)
+    click(dock.retrain.panel.cancel_button)
+    assert trainer not in child_engines()
+    before = dock.engine.models
+    dock.engine.list_models()
+    wait_until(lambda: dock.engine.models is not before)
+    assert dock.engine.models == before
+
+
+def test_nothing_to_learn_from_is_a_message(dock, sample):
+    start_retraining(dock, 1)
+    assert "nothing to learn from" in dock.retrain.panel.error.text()
+    open_tab(dock, "Detect")
+    run(dock)
+    start_retraining(dock, 1)
+    wait_until(lambda: dock.retrain.panel.job is None)
+    assert "label" in dock.retrain.panel.error.text()
+
+
+def test_a_model_folder_is_added_and_used(dock, tmp_path, monkeypatch):
+    folder = Path(shutil.copytree(ROOT / "resources/models/fast", tmp_path / "theirs"))
+    card = json.loads((folder / "card.json").read_text())
+    card["name"], card["terms"], card["classes"][0]["name"] = "theirs", "<h1>Free", "glider"
+    (folder / "card.json").write_text(json.dumps(card))
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(folder))
+    open_tab(dock, "Models")
+    click(dock.models.add_folder_button)
+    finish(dock.models.panel)
+
+    tree = dock.models.tree
+    (item,) = wait_until(lambda: tree.findItems("theirs", Qt.MatchFlag.MatchRecursive))
+    QTest.mouseClick(tree.viewport(), Qt.MouseButton.LeftButton, pos=tree.visualItemRect(item).center())
+    click(dock.models.use_button)
+    form = dock.detect.form
+    assert form.model.currentText() == "theirs"
+    assert form.classes.findText("glider") >= 0
+    assert form.terms.text() == "<h1>Free"
+    assert form.terms.textFormat() == Qt.TextFormat.PlainText
