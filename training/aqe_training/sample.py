@@ -39,6 +39,8 @@ class Sample:
     difficult: Array  # (n,) bool; such boxes count neither for nor against in a score
     checked: tuple[Checked, ...]
     gsd_m: float | None = None
+    outlines: Array | None = None
+    """(n, 4, 2): the quadrilaterals as they were drawn, if `boxes` were fitted to such. Benchmarks score on these."""
 
     def scene(self) -> Scene:
         return Scene(self.path, self.view) if self.view else open_scene(self.path, report=Silence())
@@ -46,3 +48,11 @@ class Sample:
     def pixels(self) -> Array:
         with self.scene() as scene:
             return scene.read(*self.window)
+
+
+class LabelSet(NamedTuple):
+    """What some data holds. `val` is what the data itself declares to be for validation, and is otherwise empty."""
+
+    train: list[Sample]
+    val: list[Sample]
+    classes: tuple[str, ...]

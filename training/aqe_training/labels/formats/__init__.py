@@ -1,0 +1,1 @@
+"""Label formats that are in an image's pixels: one module for each."""

@@ -1,0 +1,45 @@
+"""DOTA: an optional header, then `x1 y1 … x4 y4 class difficult` on each line."""
+
+import re
+from pathlib import Path
+
+from aqe_engine.errors import AqeError
+from aqe_training.labels.annotation import Annotation, Shape, is_number, numbers
+
+_HEADER = re.compile(r"([a-z ]+):\s*(.*)|x1\s+y1\s.*", re.IGNORECASE)
+_FLAGS = {"0": False, "1": True, "2": True, "0.0": False, "1.0": True, "2.0": True, "false": False, "true": True}
+
+
+def read(file: Path, lines: list[tuple[int, str]]) -> Annotation:
+    shapes, gsd_m = [], None
+    for number, line in lines:
+        if header := _HEADER.fullmatch(line):
+            if (header[1] or "").strip().lower() == "gsd" and is_number(header[2]) and float(header[2]) > 0:
+                gsd_m = float(header[2])
+        else:
+            shapes.append(_shape(line, file, f"line {number}"))
+    return Annotation(file, file.stem, shapes, gsd_m=gsd_m)
+
+
+def write(shapes: list[Shape], gsd_m: float | None) -> str:
+    lines = [f"gsd:{gsd_m:.6g}" if gsd_m else "gsd:null"]
+    for name, points, difficult in shapes:
+        lines.append(" ".join([*(f"{value:.3f}" for value in points), "-".join(name.split()), str(int(difficult))]))
+    return "\n".join(lines) + "\n"
+
+
+def _shape(line: str, file: Path, where: str) -> Shape:
+    words = line.split()
+    if len(words) < 9:
+        raise AqeError(
+            f"{file}, {where}: {line[:60]!r} is not a label. DOTA has `x1 y1 … x4 y4 class difficult` and YOLO-OBB "
+            "`id x1 y1 … x4 y4`, with spaces between; ICDAR2015 has commas, in files named gt_*.txt."
+        )
+    points, name = numbers(words[:8], file, where), words[8:]
+    difficult = len(name) > 1 and name[-1].lower() in _FLAGS and _FLAGS[name.pop().lower()]
+    if len(name) > 1 and is_number(name[-1]) and not (name[-1].isdigit() and len(name) < len(words) - 8):
+        raise AqeError(
+            f"{file}, {where}: {name[-1]} follows the class, where only `difficult` (0, 1 or 2) belongs. "
+            "If these are detections with scores, review them before using them as labels."
+        )
+    return Shape(" ".join(name).strip('"'), points, difficult)

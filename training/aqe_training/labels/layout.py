@@ -1,0 +1,90 @@
+"""What a data set declares about itself: its class list, and which images are for training, validation or testing."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from aqe_engine.errors import AqeError
+from aqe_training.labels.annotation import numbered_lines, read_text
+
+_SPLIT_FOLDER = re.compile(r"(?:.*[-_ ])?(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:\d+|set|images))?", re.I)
+_CLASS_LISTS = ("classes.txt", "obj.names")
+_LEVELS_ABOVE = 2  # `labels/val` is read with the data.yaml of the set that it belongs to
+
+
+@dataclass
+class Layout:
+    root: Path
+    names: dict[int, str] = field(default_factory=dict)
+    listed: dict[Path | str, str] = field(default_factory=dict)
+    """The split of folders, image files and image stems."""
+
+    def split_of(self, image: Path, label: Path) -> str:
+        """Return `train`, `val` or `test`."""
+        keys: list[Path | str] = [image, *image.parents, image.stem] if self.listed else []
+        if split := next((self.listed[key] for key in keys if key in self.listed), None):
+            return split
+        folders = [part for path in (image, label) for part in path.parent.parts[len(self.root.parts) :]]
+        return next((match[1].lower() for part in folders if (match := _SPLIT_FOLDER.fullmatch(part))), "train")
+
+
+def read_layout(root: Path, files: list[Path]) -> Layout:
+    layout = Layout(root)
+    above = [path for folder in root.parents[:_LEVELS_ABOVE] for path in _declarations_in(folder)]
+    inside = [path for path in files if path.suffix.lower() in (".yaml", ".yml") or path.name.lower() in _CLASS_LISTS]
+    declared = {path: names for path in inside if (names := _names(path))}
+    if len({tuple(names.items()) for names in declared.values()}) > 1:
+        raise AqeError(f"{' and '.join(map(str, declared))} list different classes. Name one data set's own folder.")
+    layout.names = next(iter(declared.values()), None) or next(filter(None, map(_names, above)), {})
+
+    # Training is last, and so wins: a set that names one folder for both has no validation data.
+    for split in ("test", "val", "train"):
+        for path in files:
+            if path.name.lower() == f"{split}.txt" and "imagesets" in str(path.parent).lower():
+                layout.listed |= {line.split()[0]: split for _, line in numbered_lines(read_text(path))}
+            elif path in declared and path.suffix.lower() != ".txt" and path.name.lower() not in _CLASS_LISTS:
+                layout.listed |= dict.fromkeys(_entries(path, split), split)
+    return layout
+
+
+def _declarations_in(folder: Path) -> list[Path]:
+    return [path for name in ("data.yaml", "dataset.yaml", *_CLASS_LISTS) if (path := folder / name).is_file()]
+
+
+def _names(path: Path) -> dict[int, str]:
+    if path.name.lower() in _CLASS_LISTS:
+        return dict(enumerate(line.strip() for line in read_text(path).rstrip().split("\n") if line))
+    names = _settings(path).get("names", [])
+    pairs = names.items() if isinstance(names, dict) else enumerate(names)
+    if isinstance(names, str) or not all(str(i).isdigit() and isinstance(name, str) for i, name in list(pairs)):
+        raise AqeError(f"{path}: `names` must be a list of class names, or a name for each number.")
+    return dict(sorted((int(i), name) for i, name in (names.items() if isinstance(names, dict) else enumerate(names))))
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    try:
+        # The base loader keeps every value text, so a class named `no` or `1.10` stays what it is.
+        settings = yaml.load(read_text(path), yaml.BaseLoader)  # nosec B506
+    except yaml.YAMLError as error:
+        raise AqeError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    return settings if isinstance(settings, dict) else {}
+
+
+def _entries(config: Path, split: str) -> list[Path]:
+    """Return the folders and images that a data.yaml gives for a split."""
+    value, found = _settings(config).get(split) or [], []
+    for entry in value if isinstance(value, list) else [value]:
+        if (path := _relocated(str(entry), config.parent)) and path.suffix.lower() == ".txt":
+            found += [_relocated(line, config.parent) for _, line in numbered_lines(read_text(path))]
+        else:
+            found.append(path)
+    return [path for path in found if path]
+
+
+def _relocated(entry: str, folder: Path) -> Path | None:
+    """Paths in a data.yaml are often another machine's, so take the longest tail of one that exists in `folder`."""
+    parts = [part for part in entry.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return next((path for start in range(len(parts)) if (path := folder.joinpath(*parts[start:])).exists()), None)

@@ -1,0 +1,78 @@
+"""From labels in an image file's pixels to samples on its scene's grid, without decoding the image."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import Array, from_corners
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.imagery.source import Source
+from aqe_engine.imagery.view import View
+from aqe_engine.reporting import Reporter
+from aqe_training.labels.annotation import Annotation
+from aqe_training.labels.vocabulary import Vocabulary
+from aqe_training.sample import Checked, Sample
+
+_MIN_SIDE_PX = 0.01
+_ROBOFLOW_COPY = re.compile(r"(_[a-z]{3,4})?\.rf\.\w+$", re.IGNORECASE)
+_DOTA_CROP = re.compile(r"(?<=^P\d{4})_.*|__[\d.]+__\d+___\d+$")
+
+
+def place_of(stem: str) -> str:
+    """Return the name of the scene that a picture is a crop or an augmented copy of."""
+    return _DOTA_CROP.sub("", _ROBOFLOW_COPY.sub("", stem))
+
+
+def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, report: Reporter) -> list[Sample]:
+    """Return an image that is fully labelled for the vocabulary's classes."""
+    source = Source(str(image), None)
+    gsd_m = float(np.hypot(*source.pixel_on_ground().T).min()) if source.crs else None
+    with Scene(image, View((1,), gsd_m=gsd_m), source) as scene:
+        outlines = _in_file_pixels(annotation, image, (source.file.width, source.file.height))
+        if source.crs:
+            outlines = _on_grid(outlines, scene)
+    boxes = from_corners(outlines)
+    has_area = boxes[:, 2:4].min(1) > _MIN_SIDE_PX
+    if not has_area.all():
+        report.warning(f"{annotation.file}: {(~has_area).sum()} labels of {image.name} have no area and are left out.")
+    whole = Sample(
+        name=image.stem,
+        place=place_of(image.stem),
+        path=scene.path,
+        view=None,
+        window=(0, 0, scene.width, scene.height),
+        boxes=boxes[has_area],
+        names=vocabulary.spelt(shape.name for shape in annotation.shapes)[has_area],
+        difficult=np.array([shape.difficult for shape in annotation.shapes], bool)[has_area],
+        checked=(Checked(shapely.box(0, 0, scene.width, scene.height), frozenset(vocabulary.classes)),),
+        gsd_m=gsd_m or annotation.gsd_m,
+        outlines=outlines[has_area],
+    )
+    return [whole]
+
+
+def _in_file_pixels(annotation: Annotation, image: Path, size: tuple[int, int]) -> Array:
+    points = np.array([shape.points for shape in annotation.shapes], float).reshape(-1, 4, 2)
+    if annotation.is_relative:
+        return points * size
+    if annotation.size and all(annotation.size) and annotation.size != size:
+        raise AqeError(
+            f"{annotation.file} labels an image of {annotation.size[0]:g} x {annotation.size[1]:g} pixels, but {image} "
+            f"has {size[0]} x {size[1]}. Use the image as it was labelled, neither resized nor turned."
+        )
+    if len(points) and ((points.min(1) >= size) | (points.max(1) <= 0)).any(1).all():
+        raise AqeError(f"Every label in {annotation.file} lies outside {image}. They must be in that image's pixels.")
+    return points
+
+
+def _on_grid(points: Array, scene: Scene) -> Array:
+    """Undo `to_file_pixels`. That is affine or, for a warped file, so nearly that a few corrections converge."""
+    origin, right, down = scene.to_file_pixels(np.array([(0, 0), (scene.width, 0), (0, scene.height)], float))
+    to_grid = np.linalg.inv([(right - origin) / scene.width, (down - origin) / scene.height])
+    on_grid = (points - origin) @ to_grid
+    for _ in range(4):
+        on_grid += (points - scene.to_file_pixels(on_grid)) @ to_grid
+    return on_grid
