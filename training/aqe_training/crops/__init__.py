@@ -1,0 +1,1 @@
+"""Batches of augmented crops, cut on the training device from imagery that is held there decoded."""

@@ -1,0 +1,77 @@
+"""Where crops fall in an atlas, how they are turned and scaled, and which objects they then hold."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from aqe_engine.geometry.boxes import Array
+from aqe_training.config import CropConfig
+from aqe_training.crops.atlas import Atlas
+
+_JITTER = 0.42  # of a crop's side, round the object that it was drawn for
+_SMALLEST_SCALE = 0.35
+_QUARTER_TURN_SHARE = 0.3
+_MIN_LENGTH_PX = 4.5
+_NEAR_SQUARE = 1.3
+
+
+class Placements(NamedTuple):
+    """A crop's pixel p, counted from its centre, shows the atlas at `centre + matrix @ p`."""
+
+    centres: Array  # (N, 2)
+    matrices: Array  # (N, 2, 2)
+
+    def bounds(self, size_px: int) -> Array:
+        reach = np.abs(self.matrices).sum(2) * size_px / 2
+        return np.concatenate([self.centres - reach, self.centres + reach], 1)
+
+
+def object_weights(atlas: Atlas) -> Array:
+    """Return the chance of each object being drawn, which favours rare classes and uncrowded images."""
+    _, crowd, counts = np.unique([atlas.owners, atlas.labels], axis=1, return_inverse=True, return_counts=True)
+    weights = np.where(atlas.difficult, 0.4, 1.0) / np.sqrt(counts[crowd])
+    weights /= np.bincount(atlas.labels, weights)[atlas.labels] ** 0.55
+    return weights / weights.sum()
+
+
+def place_crops(atlas: Atlas, weights: Array, config: CropConfig, random: np.random.Generator) -> Placements:
+    count, size = config.batch, config.size_px
+    is_exact = random.random(count) < config.exact_share
+    scale = np.exp(random.uniform(*np.log(config.scale), count))
+
+    areas = atlas.sizes.prod(1)
+    sample = random.choice(len(areas), count, p=areas / areas.sum())
+    anchors = atlas.origins[sample] + random.random((count, 2)) * atlas.sizes[sample]
+    if len(weights):
+        is_aimed = random.random(count) >= config.uniform_share
+        boxes = atlas.boxes[random.choice(len(weights), count, p=weights)]
+        anchors[is_aimed] = boxes[is_aimed, :2]
+        fitting = np.maximum(0.9 * size / boxes[:, 2:4].max(1), _SMALLEST_SCALE)
+        scale = np.where(is_aimed, np.minimum(scale, fitting), scale)
+    scale[is_exact] = 1
+
+    turn = random.uniform(0, 2 * math.pi, count) * config.rotate
+    is_square = is_exact | (random.random(count) < _QUARTER_TURN_SHARE)
+    turn[is_square] = np.round(turn[is_square] / (math.pi / 2)) * (math.pi / 2)
+    cos, sin, flip = np.cos(turn) / scale, np.sin(turn) / scale, random.choice([-1, 1], count)
+    matrices = np.stack([cos * flip, -sin, sin * flip, cos], 1).reshape(count, 2, 2)
+    centres = anchors + (matrices @ random.uniform(-_JITTER * size, _JITTER * size, (count, 2, 1)))[..., 0]
+    return Placements(centres.round().clip(0, atlas.pixels.shape[1::-1]), matrices)
+
+
+def objects_in(atlas: Atlas, placements: Placements, size_px: int, is_round: Array) -> tuple[Array, Array, Array]:
+    """Return the boxes, labels and crops of the objects whose centre is in a crop, in that crop's pixels."""
+    crops, objects = atlas.centres.query(shapely.box(*placements.bounds(size_px).T))
+    boxes, labels, inverse = atlas.boxes[objects], atlas.labels[objects], np.linalg.inv(placements.matrices)[crops]
+    centres = np.einsum("nij,nj->ni", inverse, boxes[:, :2] - placements.centres[crops]) + size_px / 2
+    along = np.einsum("nij,nj->ni", inverse, np.column_stack([np.cos(boxes[:, 4]), np.sin(boxes[:, 4])]))
+    sides = boxes[:, 2:4] * np.hypot(*along.T)[:, None]
+    theta = np.arctan2(along[:, 1], along[:, 0])
+
+    # A circle's box has no direction to turn with.
+    is_circle = is_round[labels] & (sides.max(1) < _NEAR_SQUARE * sides.min(1))
+    sides[is_circle], theta[is_circle] = sides[is_circle].mean(1, keepdims=True), 0
+    is_kept = ((centres >= 0) & (centres < size_px)).all(1) & (sides.max(1) > _MIN_LENGTH_PX)
+    return np.column_stack([centres, sides.clip(1), theta])[is_kept], labels[is_kept], crops[is_kept]

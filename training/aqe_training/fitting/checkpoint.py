@@ -1,0 +1,54 @@
+"""The state of a run, in one safetensors file that is replaced whole."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from aqe_engine.errors import AqeError
+from aqe_engine.staging import staged
+
+
+@dataclass
+class Checkpoint:
+    """Saves `modules` and `optimiser`. `fingerprint` describes the run, so that another cannot take it up."""
+
+    path: Path
+    fingerprint: str
+
+    def save(self, modules: nn.Module, optimiser: torch.optim.Optimizer, step: int, seconds: float) -> None:
+        tensors = {f"modules/{name}": value for name, value in modules.state_dict().items()}
+        for index, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"{index}/{name}": value for name, value in state.items()}
+        facts = {"fingerprint": self.fingerprint, "step": str(step), "seconds": str(seconds)}
+        with staged(self.path) as path:
+            path.write_bytes(safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}, facts))
+
+    def restore(self, modules: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[int, float]:
+        """Load the saved state, if there is one, and return the steps and seconds that it had taken."""
+        if not self.path.exists():
+            return 0, 0.0
+        with safetensors.safe_open(self.path, "pt") as file:
+            facts = file.metadata()
+        if facts["fingerprint"] != self.fingerprint:
+            raise AqeError(
+                f"{self.path.parent} holds a stopped run with other data or settings. "
+                "Delete that folder, or choose another output."
+            )
+        groups: dict[str, dict[str, torch.Tensor]] = {}
+        for key, value in safetensors.torch.load(self.path.read_bytes()).items():
+            group, name = key.split("/")
+            groups.setdefault(group, {})[name] = value
+        modules.load_state_dict(groups.pop("modules"))
+        parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        # Fused optimisers need each moment laid out in memory as its parameter is.
+        state = {
+            int(index): {
+                k: torch.empty_like(parameters[int(index)]).copy_(v) if v.ndim else v for k, v in saved.items()
+            }
+            for index, saved in groups.items()
+        }
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        return int(facts["step"]), float(facts["seconds"])
