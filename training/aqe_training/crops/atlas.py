@@ -43,8 +43,9 @@ class Atlas:
         names, spelling = np.unique(np.concatenate([sample.names for sample in samples]), return_inverse=True)
         labels = np.array([self._labels.get(class_key(name), -1) for name in names], int)[spelling]
         boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
+        is_inside = ((boxes[:, :2] >= 0) & (boxes[:, :2] < self.sizes[owners])).all(1)
         boxes[:, :2] += self.origins[owners]
-        is_known = labels >= 0
+        is_known = (labels >= 0) & is_inside
         self.boxes, self.labels, self.owners = boxes[is_known], labels[is_known], owners[is_known]
         self.difficult = np.concatenate([sample.difficult for sample in samples])[is_known]
         self.centres = shapely.STRtree(shapely.points(self.boxes[:, :2]))

@@ -8,8 +8,6 @@ from aqe_engine.models.card import class_key
 from aqe_training.sample import Sample
 
 _ENOUGH_OBJECTS = 30
-_PERCENTILES = (1, 99)
-_SLACK = (0.6, 2.0)
 _SUITS = (0.8, 1.4)  # of the median resolution
 
 
@@ -24,8 +22,8 @@ def length_limits_m(samples: Sequence[Sample], name: str) -> tuple[float, float]
     known = np.concatenate(lengths)
     if len(known) < _ENOUGH_OBJECTS:
         return None
-    shortest, longest = np.percentile(known, _PERCENTILES) * _SLACK
-    return _rounded(shortest), _rounded(longest)
+    # The very shortest are mostly slips and wrong resolutions, but the very longest, such as tankers, are real.
+    return _rounded(0.6 * np.percentile(known, 3)), _rounded(max(2 * np.percentile(known, 99), 1.25 * known.max()))
 
 
 def suited_gsd_m(samples: Sequence[Sample]) -> tuple[float, float] | None:
