@@ -42,6 +42,11 @@ class Sample:
     outlines: Array | None = None
     """(n, 4, 2): the quadrilaterals as they were drawn, if `boxes` were fitted to such. Benchmarks score on these."""
 
+    def footprint(self) -> shapely.Polygon:
+        """Return the window on the scene's grid."""
+        left, top, width, height = self.window
+        return shapely.box(left, top, left + width, top + height)
+
     def scene(self) -> Scene:
         return Scene(self.path, self.view) if self.view else open_scene(self.path, report=Silence())
 

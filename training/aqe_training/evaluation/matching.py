@@ -1,0 +1,85 @@
+"""Pairing one sample's detections with its labels, by the rules of the PASCAL VOC and DOTA benchmarks."""
+
+import numpy as np
+import shapely
+
+from aqe_engine.geometry.boxes import Array, corners, envelopes
+from aqe_engine.geometry.overlap import shared_area
+from aqe_engine.models.card import class_key
+from aqe_training.sample import Sample
+
+HIT, FALSE, IGNORED = 1, 0, -1
+
+OUTCOME = np.dtype(
+    [
+        ("sample", "i4"),
+        ("label", "i4"),
+        ("box", "f8", 5),
+        ("score", "f4"),
+        ("sigma_rad", "f4"),
+        ("at50", "i1"),
+        ("at75", "i1"),
+        ("truth", "f8", 5),
+    ]
+)
+"""A detection that can be judged: HIT, FALSE or IGNORED at each IoU and, for a hit, the labelled box."""
+
+TARGET = np.dtype([("sample", "i4"), ("label", "i4"), ("box", "f8", 5), ("score", "f4")])
+"""A label that counts, and the score of the detection that hit it, or 0."""
+
+
+def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Array, Array]:
+    """Return outcomes and targets. `labels` numbers the classes by their `class_key`, the model's own first.
+
+    A detection is judged only on ground checked for its class or on a labelled box of its class.
+    """
+    detections = detections[np.argsort(-detections["score"], kind="stable")]
+    spellings, which = np.unique(sample.names, return_inverse=True)
+    truth_labels = np.array([labels[class_key(name)] for name in spellings], int)[which]
+    outlines = shapely.convex_hull(
+        shapely.linestrings(corners(sample.boxes) if sample.outlines is None else sample.outlines)
+    )
+
+    found, truth = shapely.STRtree(outlines).query(shapely.box(*envelopes(detections["box"]).T))
+    is_same_class = detections["label"][found] == truth_labels[truth]
+    found, truth = found[is_same_class], truth[is_same_class]
+    iou = _iou_if_over_half(detections["box"][found], sample.boxes[truth], outlines[truth])
+    rising = np.argsort(iou, kind="stable")
+    best, partner = np.zeros(len(detections)), np.zeros(len(detections), int)
+    best[found[rising]], partner[found[rising]] = iou[rising], truth[rising]
+
+    outcomes = np.zeros(len(detections), OUTCOME)
+    for field in ("label", "box", "score", "sigma_rad"):
+        outcomes[field] = detections[field]
+    for field, threshold in (("at50", 0.5), ("at75", 0.75)):
+        near = np.flatnonzero(best > threshold)
+        outcomes[field][near[np.unique(partner[near], return_index=True)[1]]] = HIT
+        outcomes[field][near[sample.difficult[partner[near]]]] = IGNORED
+    is_hit = outcomes["at50"] == HIT
+    outcomes["truth"][is_hit] = sample.boxes[partner[is_hit]]
+
+    targets = np.zeros(len(sample.boxes), TARGET)
+    targets["label"], targets["box"] = truth_labels, sample.boxes
+    targets["score"][partner[is_hit]] = outcomes["score"][is_hit]
+
+    is_judged = (best > 0.5) | _is_checked(detections, sample, labels)
+    found, truth = found[~is_judged[found]], truth[~is_judged[found]]
+    is_judged[found[shapely.intersects_xy(outlines[truth], *detections["box"][found, :2].T)]] = True
+    return outcomes[is_judged], targets[~sample.difficult]
+
+
+def _iou_if_over_half(boxes: Array, truth_boxes: Array, outlines: Array) -> Array:
+    """Return each pair's exact IoU, or 0 where the rectangle round the outline shows that it is under a half."""
+    both = boxes[:, 2] * boxes[:, 3] + shapely.area(outlines)
+    is_near = 3 * shared_area(boxes, truth_boxes) > 0.99 * both
+    shared = np.zeros(len(boxes))
+    shared[is_near] = shapely.area(shapely.intersection(shapely.polygons(corners(boxes[is_near])), outlines[is_near]))
+    return shared / np.maximum(both - shared, 1e-9)
+
+
+def _is_checked(detections: Array, sample: Sample, labels: dict[str, int]) -> Array:
+    is_checked = np.zeros(len(detections), bool)
+    for area, classes in sample.checked:
+        is_covered = np.isin(detections["label"], [labels.get(class_key(name), -1) for name in classes])
+        is_checked[is_covered] |= shapely.intersects_xy(area, *detections["box"][is_covered, :2].T)
+    return is_checked
