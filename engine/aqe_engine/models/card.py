@@ -10,6 +10,7 @@ from aqe_engine.errors import AqeError
 FORMAT_VERSION = 1
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Width = Annotated[int, msgspec.Meta(gt=0, le=2048)]
 Depth = Annotated[int, msgspec.Meta(gt=0, le=16)]
 
@@ -23,11 +24,24 @@ class ObjectClass(msgspec.Struct, frozen=True):
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What to build before loading weights. The defaults are the `fast` network."""
 
+    host: Literal["dense", "retinanet", "faster-rcnn", "roi-transformer"] = "dense"
+    angle: Literal["calibrated", "aqe", "regression", "csl"] = "calibrated"
+    resolution_deg: Literal[1, 2, 3, 4, 5, 6, 9, 10, 12, 15] = 1  # the paper's R, for `aqe` and `csl`
     # Only a bare timm name: with a prefix such as `hf-hub:`, opening a model would reach the network.
     backbone: Annotated[str, msgspec.Meta(pattern=r"^[\w.]+$")] = "mobilenetv4_conv_small.e2400_r224_in1k"
     widths: tuple[Width, Width, Width] = (48, 96, 128)
     units: tuple[Depth, Depth, Depth] = (2, 1, 1)
     class_kernel: Literal[1, 3] = 1
+    pyramid_width: Width = 256  # the other hosts have this in place of `widths`, `units` and `class_kernel`
+
+    @property
+    def has_sigma(self) -> bool:
+        return self.angle in ("calibrated", "aqe")
+
+    @property
+    def has_onnx(self) -> bool:
+        """A traced graph of a two-stage host would be right only for the size and the number of tiles traced."""
+        return self.host in ("dense", "retinanet")
 
 
 class Parent(msgspec.Struct, frozen=True):
@@ -42,6 +56,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     classes: Annotated[tuple[ObjectClass, ...], msgspec.Meta(min_length=1)]
     architecture: Architecture = Architecture()
     gsd_m: tuple[Positive, Positive] | None = None
+    xi: Share = 0.1
     near_square_ratio: float = 1.2
     sigma_scale: Positive = 1.0
     error_curve: tuple[tuple[float, float], ...] = ()
