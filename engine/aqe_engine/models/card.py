@@ -33,6 +33,9 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     units: tuple[Depth, Depth, Depth] = (2, 1, 1)
     class_kernel: Literal[1, 3] = 1
     pyramid_width: Width = 256  # the other hosts have this in place of `widths`, `units` and `class_kernel`
+    # Retraining's branches: the original classes that one answers for, and how many classes each other one appends.
+    corrected: tuple[Annotated[int, msgspec.Meta(ge=0)], ...] = ()
+    added: Annotated[tuple[Width, ...], msgspec.Meta(max_length=64)] = ()
 
     @property
     def has_sigma(self) -> bool:

@@ -13,6 +13,7 @@ from torch import nn
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card
 from aqe_engine.models.folder import Model
+from aqe_engine.network.branched import BranchedDetector
 from aqe_engine.network.calibrated import CalibratedCode
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
@@ -20,6 +21,8 @@ from aqe_engine.network.detector import Detector
 
 def build_network(card: Card, *, imagenet: bool = False) -> Detector:
     """Return the card's network, untrained, or with its backbone's ImageNet weights."""
+    if card.architecture.corrected or card.architecture.added:
+        return BranchedDetector(card.architecture, len(card.classes), CalibratedCode())
     return DenseDetector(card.architecture, len(card.classes), CalibratedCode(), imagenet=imagenet)
 
 
