@@ -27,8 +27,26 @@ def transformer(source_wkt: str, target_wkt: str = "EPSG:4326") -> pyproj.Transf
 
 @cache
 def is_on_earth(crs_wkt: str) -> bool:
-    """Tell a real CRS from a local site grid, which has a unit but no longitude or latitude."""
-    return pyproj.CRS(crs_wkt).geodetic_crs is not None
+    """Tell a CRS with a longitude and latitude from a local site grid or another planet's, which has only a unit."""
+    try:
+        transformer(crs_wkt)
+    except pyproj.exceptions.ProjError:
+        return False
+    return True
+
+
+def reproject(points: Array, source_wkt: str, target_wkt: str, near: tuple[float, float] | None = None) -> Array:
+    """Return (..., 2) points in another CRS. Longitudes lie within half a turn of `near`, so that none jumps."""
+    if source_wkt != target_wkt:
+        points = np.stack(transformer(source_wkt, target_wkt).transform(points[..., 0], points[..., 1]), -1)
+    if near and is_geographic(target_wkt):
+        points = points - np.round((points - near) / 360) * (360, 0)
+    return points
+
+
+@cache
+def is_geographic(crs_wkt: str) -> bool:
+    return pyproj.CRS(crs_wkt).is_geographic
 
 
 def on_ground(crs_wkt: str, origins: Array, vectors: Array) -> Array:

@@ -4,56 +4,58 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
 
+import cv2
 import numpy as np
 from affine import Affine
 from msgspec.structs import replace
-from rasterio import DatasetReader
-from rasterio.enums import ColorInterp, MaskFlags, Resampling
-from rasterio.errors import RasterioIOError
+from rasterio.enums import Resampling
 from rasterio.windows import Window
 
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.imagery.radiometry import choose_radiometry, has_imagery, stretched
+from aqe_engine.imagery.damage import naming_the_damage
+from aqe_engine.imagery.pixels import has_palette, read_values, to_bytes
+from aqe_engine.imagery.radiometry import choose_radiometry
+from aqe_engine.imagery.resampling import Span, nearest_step, resample, span
 from aqe_engine.imagery.resolution import choose_gsd, is_same_gsd
 from aqe_engine.imagery.source import Source, dataset_name
 from aqe_engine.imagery.view import View
 from aqe_engine.reporting import Reporter
 
 _MAX_READERS = 64
+_PIXELS_A_READ = 2**22
 
 
 class Scene:
     """A grid of `width` x `height` square ground pixels, which any number of threads may read at once.
 
     `transform` takes the grid's pixel corners to `crs`, which is WKT, or None for a picture. Results belong in
-    `output_crs`, the file's own; the two differ only where the file had to be warped.
+    `output_crs`, the file's own; the two differ only where the file had to be warped. `output_centre` is the
+    scene's middle there, which tells on which side of the antimeridian the file counts its longitudes.
     """
 
     def __init__(self, path: str | Path, view: View, source: Source | None = None) -> None:
         self.path, self.name, self.view = dataset_name(path), Path(path).name, view
         source = source or Source(self.path, view.crs)
         dataset = source.dataset
-        self._step = (1.0, 1.0)  # the dataset's pixels in one of the grid's
+        self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
         if source.crs and view.gsd_m:
-            x, y = (1.0 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m for m in _pixel_m(source))
+            x, y = (nearest_step(1 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m) for m in _pixel_m(source))
             self._step = (x, y)
-        self.width = max(1, int(dataset.width / self._step[0] + 1e-6))
-        self.height = max(1, int(dataset.height / self._step[1] + 1e-6))
-        self.transform: Affine = source.transform @ Affine.scale(*self._step)
+        self._size = dataset.width, dataset.height
+        self.width, self.height = (max(1, size // step) for size, step in zip(self._size, self._step, strict=True))
+        self.transform: Affine = source.transform @ Affine.scale(*map(float, self._step))
         self.crs: str | None = source.crs.to_wkt() if source.crs else None
         self.output_crs: str | None = source.output_crs.to_wkt() if source.output_crs else None
-
-        # A striped file decodes whole rows, so its readers share one handle, and with it GDAL's cache.
-        file = source.file
-        is_striped = file.block_shapes[0][1] == file.width
-        row_bytes = file.width * file.count * np.dtype(file.dtypes[0]).itemsize * self._step[1]
-        self.cached_bytes_a_row = math.ceil(row_bytes) if is_striped else 0
-        self._turns = threading.Semaphore(1 if is_striped else _MAX_READERS)
-        self._idle = [source]
+        self.output_centre = source.centre()
+        # GDAL would average a palette's numbers, and leave out pixels by a mask that is not to be believed.
+        self._may_average = view.masked and not has_palette(dataset, view.bands[0])
+        self.cached_bytes_a_row = math.ceil(source.bytes_a_stripe() * self._step[1])
+        self._start_readers([source])
 
     def read(self, left: int, top: int, width: int, height: int, reduction: int = 1) -> Array:
         """Return a window as (height, width, 3) bytes, black where there is no imagery and beyond the edges.
@@ -63,17 +65,23 @@ class Scene:
         pixels = np.zeros((height, width, 3), np.uint8)
         x0, y0 = max(left, 0), max(top, 0)
         x1, y1 = min(left + width, self.width // reduction), min(top + height, self.height // reduction)
-        if x1 > x0 and y1 > y0:
-            dx, dy = (step * reduction for step in self._step)
-            window = Window(x0 * dx, y0 * dy, (x1 - x0) * dx, (y1 - y0) * dy)
-            with self._source() as source, _naming_the_place(self.path, window):
-                self._fill(pixels[y0 - top : y1 - top, x0 - left : x1 - left], source.dataset, window)
+        if x1 <= x0:
+            return pixels
+        x_step, y_step = (step * reduction for step in self._step)
+        x = span(x0, x1, x_step, self._size[0], may_average=self._may_average)
+        rows = max(32, int(_PIXELS_A_READ * (x.stop - x.start) / (x.count**2 * y_step)))
+        for first in range(y0, y1, rows):
+            last = min(first + rows, y1)
+            y = span(first, last, y_step, self._size[1], may_average=self._may_average)
+            part = resample(to_bytes(self._read_values(x, y), self.view), x, y)
+            is_grey = part.shape[2:] != (3,)
+            pixels[first - top : last - top, x0 - left : x1 - left] = cv2.merge([part] * 3) if is_grey else part
         return pixels
 
     def to_file_pixels(self, points: Array) -> Array:
         """Return (..., 2) points of the grid in the file's own pixels."""
         with self._source() as source:
-            return source.to_file_pixels(points.reshape(-1, 2) * self._step).reshape(points.shape)
+            return source.to_file_pixels(points.reshape(-1, 2) * np.array(self._step, float)).reshape(points.shape)
 
     def close(self) -> None:
         """Release the file. A later read opens it again."""
@@ -86,8 +94,16 @@ class Scene:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Scene, (self.path, self.view)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_idle", "_turns")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_readers([])
+
+    def _start_readers(self, sources: list[Source]) -> None:
+        # A striped file decodes whole rows, so its readers share one handle, and with it GDAL's cache.
+        self._idle, self._turns = sources, threading.Semaphore(1 if self.cached_bytes_a_row else _MAX_READERS)
 
     @contextmanager
     def _source(self) -> Iterator[Source]:
@@ -101,24 +117,10 @@ class Scene:
             finally:
                 self._idle.append(source)
 
-    def _fill(self, pixels: Array, dataset: DatasetReader, window: Window) -> None:
-        bands, shape = self.view.bands, pixels.shape[:2]
-        is_palette = dataset.colorinterp[bands[0] - 1] == ColorInterp.palette
-        how = Resampling.cubic if window.width < 2 * shape[1] else Resampling.average
-        is_ready = len(bands) == 3 and self.view.stretch is None
-        values = pixels if is_ready else np.empty((*shape, len(bands)), dataset.dtypes[bands[0] - 1])
-        out = values.transpose(2, 0, 1)
-        dataset.read(bands, out=out, window=window, resampling=Resampling.nearest if is_palette else how)
-        if is_palette:
-            colours = dataset.colormap(bands[0])
-            pixels[:] = np.array([colours[i][:3] for i in range(len(colours))], np.uint8)[values[..., 0]]
-        elif self.view.stretch:
-            pixels[:] = stretched(values, self.view.stretch)
-            pixels[~has_imagery(values)] = 0
-        elif not is_ready:
-            pixels[:] = values
-        if self.view.masked and MaskFlags.all_valid not in dataset.mask_flag_enums[bands[0] - 1]:
-            pixels[~dataset.read_masks(bands, out_shape=shape, window=window).any(0)] = 0
+    def _read_values(self, x: Span, y: Span) -> Array:
+        window = Window(x.start, y.start, x.stop - x.start, y.stop - y.start)
+        with self._source() as source, naming_the_damage(source, window):
+            return read_values(source.dataset, self.view, window, (y.count, x.count), Resampling.average)
 
 
 def open_scene(
@@ -136,10 +138,10 @@ def open_scene(
     """
     report, name, source = report or Reporter(), Path(path).name, Source(dataset_name(path), crs)
     try:
-        with _naming_the_place(path, None):
+        with naming_the_damage(source, Window(0, 0, source.dataset.width, source.dataset.height)):
             view = choose_radiometry(source.file, name, bands, report)
         if source.crs:
-            gsd_m = choose_gsd(name, min(_pixel_m(source)), suits_m, gsd_m, report)
+            gsd_m = choose_gsd(name, max(_pixel_m(source)), suits_m, gsd_m, report)
         elif source.file.transform.is_identity:
             report.warning(f"{name} has no georeferencing, so its boxes are in pixel coordinates.")
         else:
@@ -152,13 +154,3 @@ def open_scene(
 
 def _pixel_m(source: Source) -> list[float]:
     return np.hypot(*source.pixel_on_ground().T).tolist()
-
-
-@contextmanager
-def _naming_the_place(path: str | Path, window: Window | None) -> Iterator[None]:
-    try:
-        yield
-    except RasterioIOError as error:
-        place = f" near column {window.col_off:.0f}, row {window.row_off:.0f}" if window else ""
-        cause = str(error.__cause__ or error).rstrip(".")
-        raise RasterError(f"{path} is damaged or incomplete{place} ({cause}). Fetch the file again.") from error

@@ -1,5 +1,6 @@
 """Opening a raster so that an affine transform, neither mirrored nor sheared, places it on the ground."""
 
+import os
 import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
@@ -8,16 +9,17 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from affine import Affine
+from pyproj.exceptions import ProjError
+from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
-from rasterio.enums import Resampling
+from rasterio.enums import ColorInterp, Resampling
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioIOError
 from rasterio.transform import GCPTransformer, RPCTransformer
 from rasterio.vrt import WarpedVRT
-from rasterio.warp import transform
 
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.geometry.ground import is_on_earth, on_ground
+from aqe_engine.geometry.ground import is_on_earth, on_ground, reproject
 
 RASTER_SUFFIXES = {".tif", ".tiff", ".vrt", ".jp2", ".img", ".ntf", ".png", ".jpg", ".jpeg", ".webp", ".bmp"}
 
@@ -25,6 +27,8 @@ _MAX_SHEAR = 0.03  # the cosine of the angle between a pixel's sides on the grou
 _WGS84 = CRS.from_epsg(4326)
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+# GDAL's short cut for whole PNG files returns noise for a truncated one, and reports nothing.
+os.environ["GDAL_PNG_WHOLE_IMAGE_OPTIM"] = "NO"
 
 
 def dataset_name(path: str | Path) -> str:
@@ -33,7 +37,7 @@ def dataset_name(path: str | Path) -> str:
 
 
 def list_rasters(names: Iterable[str | Path]) -> list[str]:
-    """Replace each folder by the rasters directly in it, and name no raster twice."""
+    """Replace each folder by the rasters directly in it, and name no raster twice, nor any within a listed VRT."""
     rasters = []
     for name in names:
         if not (path := Path(name)).is_dir():
@@ -42,20 +46,34 @@ def list_rasters(names: Iterable[str | Path]) -> list[str]:
             rasters += sorted(inside)
         else:
             raise AqeError(f"{path} holds no raster ({', '.join(sorted(RASTER_SUFFIXES))}).")
-    return list(dict.fromkeys(map(dataset_name, rasters)))
+    unique = {os.path.realpath(name): dataset_name(name) for name in rasters}
+    within = {os.path.realpath(part) for name in unique.values() for part in parts_of(name)}
+    return [name for real, name in unique.items() if real not in within]
+
+
+def parts_of(raster: str) -> list[str]:
+    """Return the files that a VRT is made of; none for any other raster, or one that cannot be opened."""
+    if not raster.lower().endswith(".vrt"):
+        return []
+    try:
+        with _open_file(raster) as file:
+            return [name for name in file.files[1:] if not name.startswith(f"{raster}.")]
+    except RasterError:
+        return []
 
 
 class Source:
     """An open raster: `file` as it is stored, and `dataset` to read from, which warps the file if it must."""
 
     def __init__(self, path: str, crs: str | None) -> None:
+        self.path = path
         self._open = ExitStack()  # with `closing`: a dataset's own `with` would tie it to one thread
         self.file = self.dataset = self._open.enter_context(closing(_open_file(path)))
         self._has_transform = not self.file.transform.is_identity
         self.crs = self.output_crs = _parse_crs(crs) if crs else self.file.crs or self.file.gcps[1] or None
         if self._has_transform:
-            if self.crs and is_on_earth(self.crs.to_wkt()):
-                self._straighten(path)
+            if self.crs:
+                self._straighten()
         elif self.file.rpcs or (self.file.gcps[0] and self.crs):
             self.output_crs = self.crs if self.file.gcps[0] else _WGS84
             self._warp_to_local_grid()
@@ -77,43 +95,71 @@ class Source:
         """Return (n, 2) points in the dataset's pixels as points in the file's."""
         if self.dataset is self.file or not len(points):
             return points
-        xs, ys = transform(self.crs, self.output_crs, *(self.transform @ tuple(points.T)))
+        on_grid = np.column_stack(self.transform @ tuple(points.T))
+        xs, ys = reproject(on_grid, self.crs.to_wkt(), self.output_crs.to_wkt(), self.centre()).T
         if self._has_transform:
-            return np.column_stack(~self.file.transform @ (np.array(xs), np.array(ys)))
+            return np.column_stack(~self.file.transform @ (xs, ys))
         with self._control() as control:
             return np.column_stack(control.rowcol(xs, ys, op=np.positive)[::-1])
+
+    def centre(self) -> tuple[float, float]:
+        """Return the middle of the file, in `output_crs`."""
+        if self._has_transform or not self.output_crs:
+            return self.file.transform @ (self.file.width / 2, self.file.height / 2)
+        with self._control() as control:
+            return control.xy(self.file.height / 2, self.file.width / 2)
+
+    def bytes_a_stripe(self) -> int:
+        """Return what must be decoded to read any of a row of pixels, or 0 for a tiled file."""
+        if parts := parts_of(self.path):
+            with closing(_open_file(parts[0])) as part:
+                return _bytes_a_stripe(part) * min(2, len(parts))  # a window can lie across two of them
+        return _bytes_a_stripe(self.file)
 
     def close(self) -> None:
         self._open.close()
 
-    def _straighten(self, path: str) -> None:
+    def _straighten(self) -> None:
         right, down = sides = self.pixel_on_ground()
         if not np.isfinite(sides).all() or not np.linalg.det(sides):
-            raise RasterError(f"The coordinates of {path} lie outside its CRS. Name the right one with --crs.")
+            raise RasterError(f"The coordinates of {self.path} lie outside its CRS. Name the right one with --crs.")
         t = self.file.transform
-        if abs(right @ down) > _MAX_SHEAR * np.hypot(*right) * np.hypot(*down):
+        is_sheared = abs(right @ down) > _MAX_SHEAR * np.hypot(*right) * np.hypot(*down)
+        if is_sheared and is_on_earth(self.crs.to_wkt()):
             self._warp_to_local_grid()
         elif np.linalg.det(sides) > 0:
             upright = t @ Affine.translation(0, self.file.height) @ Affine.scale(1, -1)
             self._warp(self.crs, upright, self.file.width, self.file.height, Resampling.nearest)
 
     def _warp_to_local_grid(self) -> None:
-        file = self.file
-        if self._has_transform:
-            x, y = file.transform @ (file.width / 2, file.height / 2)
-        else:
-            with self._control() as control:
-                x, y = control.xy(file.height / 2, file.width / 2)
-        (lon,), (lat,) = transform(self.output_crs, _WGS84, [x], [y])
-        local = CRS.from_dict(proj="tmerc", lat_0=lat, lon_0=lon, datum="WGS84")
-        self._warp(local, None, None, None, Resampling.cubic)
+        try:
+            lon, lat = reproject(np.array([self.centre()]), self.output_crs.to_wkt(), _WGS84.to_wkt())[0].tolist()
+            local = CRS.from_dict(proj="tmerc", lat_0=lat, lon_0=lon, datum="WGS84")
+            has_palette = ColorInterp.palette in self.file.colorinterp
+            self._warp(local, None, None, None, Resampling.nearest if has_palette else Resampling.cubic)
+        except (CPLE_BaseError, CRSError, ProjError) as error:
+            raise RasterError(
+                f"{self.path} cannot be placed on the ground ({error}). Georeference it again, or name its --crs."
+            ) from error
 
     def _warp(self, crs: CRS, grid: Affine | None, width: int | None, height: int | None, how: Resampling) -> None:
-        warped = WarpedVRT(self.file, self.output_crs, crs, transform=grid, width=width, height=height, resampling=how)
+        layout = {"transform": grid, "width": width, "height": height}
+        warped = WarpedVRT(self.file, self.output_crs, crs, resampling=how, **layout, **self._rpc_height())
         self.dataset, self.crs = self._open.enter_context(closing(warped)), crs
 
     def _control(self) -> GCPTransformer | RPCTransformer:
-        return GCPTransformer(self.file.gcps[0]) if self.file.gcps[0] else RPCTransformer(self.file.rpcs)
+        if self.file.gcps[0]:
+            return GCPTransformer(self.file.gcps[0])
+        return RPCTransformer(self.file.rpcs, **self._rpc_height())
+
+    def _rpc_height(self) -> dict[str, float]:
+        """Without terrain, RPCs are read at the scene's own mean height, which is also where QGIS draws it."""
+        return {"RPC_HEIGHT": self.file.rpcs.height_off} if self.file.rpcs else {}
+
+
+def _bytes_a_stripe(file: rasterio.DatasetReader) -> int:
+    is_striped = file.block_shapes[0][1] == file.width
+    return file.width * file.count * np.dtype(file.dtypes[0]).itemsize if is_striped else 0
 
 
 def _open_file(path: str) -> rasterio.DatasetReader:
@@ -122,15 +168,19 @@ def _open_file(path: str) -> rasterio.DatasetReader:
     except RasterioIOError as error:
         if not Path(path).exists():
             raise RasterError(f"There is no file {path}.") from error
-        raise RasterError(f"{path} cannot be read as a raster: {error}") from error
+        cause = str(error).rstrip(". \n")
+        raise RasterError(f"{path} cannot be read as a raster ({cause}). Save it as a GeoTIFF.") from error
+    except UnicodeEncodeError as error:
+        raise RasterError(f"The name {path!a} is not valid Unicode. Rename the file.") from error
     if not file.count:
-        file.close()
-        raise RasterError(f"{path} has no bands of its own. Save the one image to search as a GeoTIFF.")
+        with closing(file):
+            inside = ", ".join(file.subdatasets) or "none"
+        raise RasterError(f"{path} has no bands of its own. Name one of the rasters in it: {inside}.")
     return file
 
 
 def _parse_crs(text: str) -> CRS:
     try:
-        return CRS.from_user_input(text)
+        return CRS.from_user_input(int(text) if text.isdecimal() else text)
     except (CRSError, ValueError) as error:
         raise AqeError(f"{text!r} is not a CRS. Give one such as EPSG:32631.") from error

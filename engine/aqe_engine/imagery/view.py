@@ -14,3 +14,5 @@ class View(msgspec.Struct, frozen=True):
     crs: str | None = None
     masked: bool = True
     """Whether to believe the file's mask; not where near infrared is tagged as alpha."""
+    gamma: float = 1.0
+    """The power to which stretched values, from 0 to 1, are raised; under 1 it lightens the dark ones."""

@@ -1,0 +1,37 @@
+"""Turning a failed read into a message that says where the raster is broken."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from rasterio.errors import RasterioIOError
+from rasterio.windows import Window, subdivide
+
+from aqe_engine.errors import RasterError
+from aqe_engine.imagery.source import Source
+
+_PROBE_PX = 256
+
+
+@contextmanager
+def naming_the_damage(source: Source, window: Window) -> Iterator[None]:
+    """Raise `RasterError` if reading within a window of the source's dataset fails."""
+    try:
+        yield
+    except RasterioIOError as error:
+        broken = next((part for part in subdivide(window, _PROBE_PX, _PROBE_PX) if _fails(source, part)), window)
+        centre = np.array([[broken.col_off + broken.width / 2, broken.row_off + broken.height / 2]])
+        column, row = source.to_file_pixels(centre)[0]
+        cause = str(error.__cause__ or error).rstrip(". \n")
+        raise RasterError(
+            f"{source.path} is damaged or incomplete near column {column:.0f}, row {row:.0f} ({cause}). "
+            "Fetch it again, with any files that it refers to."
+        ) from error
+
+
+def _fails(source: Source, window: Window) -> bool:
+    try:
+        source.dataset.read(window=window, indexes=1)
+    except RasterioIOError:
+        return True
+    return False

@@ -1,0 +1,65 @@
+"""From the values in a file to bytes, with 0 in every band where there is no imagery."""
+
+import cv2
+import numpy as np
+from rasterio import DatasetReader
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.windows import Window
+
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.imagery.view import Stretch, View
+
+_FILL_VALUE = -9999  # the mildest of the values that stand for no data without being declared
+_HIGHLIGHT = np.ones((25, 25), np.uint8)
+
+
+def has_palette(dataset: DatasetReader, band: int) -> bool:
+    return bool(dataset.colorinterp[band - 1] == ColorInterp.palette)
+
+
+def read_values(dataset: DatasetReader, view: View, window: Window, shape: tuple[int, int], how: Resampling) -> Array:
+    """Return a window as (height, width, bands) in the file's own type, a palette as its colours, and masked as 0."""
+    bands = view.bands
+    values = np.empty((*shape, len(bands)), dataset.dtypes[bands[0] - 1])
+    dataset.read(bands, out=values.transpose(2, 0, 1), window=window, resampling=how)
+    if has_palette(dataset, bands[0]):
+        colours = np.array([*dataset.colormap(bands[0]).values()], np.uint8)
+        values = (colours[:, :3] * (colours[:, 3:] > 0)).take(values[..., 0], 0, mode="clip")
+    flags = dataset.mask_flag_enums[bands[0] - 1]
+    if view.masked and MaskFlags.all_valid not in flags:
+        is_hidden = ~dataset.read_masks(
+            bands[:1] if MaskFlags.per_dataset in flags else bands, None, shape, window
+        ).any(0)
+        if MaskFlags.nodata in flags and dataset.nodata == 255 and values.dtype == np.uint8:
+            # A white car is as white as a white collar, but smaller.
+            is_hidden = cv2.morphologyEx(is_hidden.view(np.uint8), cv2.MORPH_OPEN, _HIGHLIGHT).view(bool)
+        values[is_hidden] = 0
+    return values
+
+
+def has_imagery(values: Array) -> Array:
+    """Tell which (..., bands) pixels are not all zero, as a collar is, and hold no NaN or fill value."""
+    bands = np.moveaxis(values, -1, 0)
+    is_imagery = np.logical_or.reduce([band != 0 for band in bands])
+    for band in bands if values.dtype.kind != "u" else ():
+        is_imagery &= (band > _FILL_VALUE) & (band < np.inf)
+    return is_imagery
+
+
+def to_bytes(values: Array, view: View) -> Array:
+    """Return (height, width, bands) values as bytes, through the view's stretch."""
+    if view.stretch is None:
+        return values
+    if values.dtype == np.uint8:
+        every_byte = np.arange(256).repeat(len(view.stretch)).reshape(1, 256, -1)
+        return cv2.LUT(values, _stretched(every_byte, view.stretch, view.gamma))
+    return _stretched(values, view.stretch, view.gamma)
+
+
+def _stretched(values: Array, stretch: Stretch, gamma: float) -> Array:
+    pixels, is_imagery = np.empty(values.shape, np.uint8), has_imagery(values)
+    for band, (low, high) in enumerate(stretch):
+        with np.errstate(over="ignore"):  # fill values lie at the ends of their type
+            share = np.fmin(np.fmax((values[..., band].astype(np.float32) - low) / (high - low), 0), 1)
+        pixels[..., band] = (share**gamma * 254 + 1.5) * is_imagery
+    return pixels
