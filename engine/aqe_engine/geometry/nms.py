@@ -16,7 +16,7 @@ _PAIRS_AT_ONCE = 8192  # keeps the IoU's temporaries in the processor's cache
 
 def rank(detections: Array, xi: float = XI) -> Array:
     """Return the paper's `(1 - xi) * score + xi * quality`, where quality is 1 - sigma."""
-    return (1 - xi) * detections["score"] + xi * (1 - detections["sigma_rad"])
+    return (1 - xi) * detections["score"] + xi * (1 - np.nan_to_num(detections["sigma_rad"]))
 
 
 def nms_aq(detections: Array, *, xi: float = XI, max_iou: float = MAX_IOU) -> Array:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,16 +11,18 @@ import torch
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, write_card
 from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model
+from aqe_engine.network.dense import DenseDetector
+from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
 from aqe_engine.network.export import export_onnx
-from aqe_engine.network.quantise import quantise
+from aqe_engine.network.quantise import can_quantise, export_int8
 from aqe_engine.network.weights import load_network, save_weights
 from aqe_training.config import CropConfig
 from aqe_training.crops.source import Crops
 from aqe_training.sample import Sample
 
 _RANGE_CROPS = CropConfig(size_px=384, batch=4, memory_gb=0.3)
-_RANGE_BATCHES = 12
+_RANGE_BATCHES = 8
 
 
 def refuse_existing_model(folder: Path) -> None:
@@ -26,14 +30,23 @@ def refuse_existing_model(folder: Path) -> None:
         raise AqeError(f"{folder} already exists, and a model is never overwritten. Choose another name.")
 
 
-def write_model(network: Detector, card: Card, folder: Path, samples: Sequence[Sample]) -> Model:
-    """Write the weights, the card and both ONNX files. `samples` set the ranges of the int8 one."""
+def write_model(
+    network: Detector, card: Card, folder: Path, samples: Sequence[Sample], frozen_parent: Model | None = None
+) -> Model:
+    """Write the weights, the card and the ONNX files that the network has. The int8 one is fitted to `samples`.
+
+    Give `frozen_parent` if the network only adds to it: what they share then stays exactly as it was in int8 too.
+    """
     folder.mkdir(exist_ok=True)
     save_weights(network, folder / WEIGHTS)
     write_card(card, folder / CARD)
     model = open_model(folder)
-    export_onnx(load_network(model), model.onnx("float32"))
-    crops = Crops(samples, card, _RANGE_CROPS, torch.device("cpu"))
-    pictures = [crops.batch(step).pixels.round().byte().numpy() for step in range(_RANGE_BATCHES)]
-    quantise(model.onnx("float32"), model.onnx("int8"), np.concatenate(pictures))
+    network = load_network(model)
+    if card.architecture.has_onnx:
+        export_onnx(network, model.onnx("float32"))
+    inherited = frozen_parent.onnx("int8") if frozen_parent else None
+    if can_quantise(card.architecture) and (inherited is None or inherited.exists()):
+        crops = Crops(samples, card, _RANGE_CROPS, torch.device("cpu"))
+        pictures = [crops.batch(step).pixels.round().byte().numpy() for step in range(_RANGE_BATCHES)]
+        export_int8(cast(DenseDetector, network), model.onnx("int8"), np.concatenate(pictures), inherited)
     return model

@@ -56,7 +56,7 @@ def fit(
     scaler = torch.GradScaler(device.type, enabled=dtype == torch.float16)
     most_steps, most_seconds = _limits(config, crops.steps_an_epoch / team.size)
 
-    started, saved_at, losses = time.monotonic() - seconds, seconds, []
+    started, first_step, saved_at, losses = time.monotonic() - seconds, step, seconds, []
     while (progress := team.agree(max(step / most_steps, seconds / most_seconds))) < 1:
         for group in optimiser.param_groups:
             group["lr"] = group["peak_rate"] * rate_factor(step, progress, settings)
@@ -74,6 +74,9 @@ def fit(
         optimiser.zero_grad()
         average.update(step)
         losses.append(loss.detach())
+        if step == first_step:  # decoding and compiling come out of the budget, but not out of the schedule's start
+            setup = time.monotonic() - started - seconds
+            started, most_seconds = started + setup, max(most_seconds - setup, 1e-3)
         step, seconds = step + 1, time.monotonic() - started
 
         progress = min(1, max(step / most_steps, seconds / most_seconds))
