@@ -18,9 +18,9 @@ class PeakPenalty(nn.Module):
     def __init__(self, objective: nn.Module, network: Detector, weight: float) -> None:
         super().__init__()
         self.objective, self.network, self._weight = objective, network, weight
-        backbone = network.get_submodule("backbone")
-        norms = [module for module in backbone.modules() if isinstance(module, nn.BatchNorm2d)]
-        self._layers = norms + [module for module in backbone.modules() if getattr(module, "has_skip", False)]
+        blocks = network.get_submodule("backbone.blocks")
+        norms = [module for module in blocks.modules() if isinstance(module, nn.BatchNorm2d)]
+        self._layers = norms + [module for module in blocks.modules() if getattr(module, "has_skip", False)]
         self._peaks: list[Tensor] = []
         self._is_watching = False
 
