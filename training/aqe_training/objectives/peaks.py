@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from aqe_engine.network.detector import Detector
 from aqe_training.crops.batch import Batch
 
 _TAME = 8.0
@@ -15,14 +14,18 @@ class PeakPenalty(nn.Module):
     Left alone, a few channels grow a hundred times larger than the rest, and take all of int8's levels for themselves.
     """
 
-    def __init__(self, objective: nn.Module, network: Detector, weight: float) -> None:
+    def __init__(self, objective: nn.Module, weight: float) -> None:
         super().__init__()
-        self.objective, self.network, self._weight = objective, network, weight
-        blocks = network.get_submodule("backbone.blocks")
+        self.objective, self._weight = objective, weight
+        blocks = objective.get_submodule("network.backbone.blocks")
         norms = [module for module in blocks.modules() if isinstance(module, nn.BatchNorm2d)]
         self._layers = norms + [module for module in blocks.modules() if getattr(module, "has_skip", False)]
         self._peaks: list[Tensor] = []
         self._is_watching = False
+
+    @property
+    def network(self) -> nn.Module:
+        return self.objective.get_submodule("network")
 
     def forward(self, batch: Batch) -> Tensor:
         if not self._is_watching:  # only now, so that the copy that averages the weights has no hooks
