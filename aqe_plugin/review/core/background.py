@@ -1,0 +1,56 @@
+"""One job at a time, off the window's thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import Event
+from typing import Any
+
+from qgis.PyQt.QtCore import QObject, Qt, pyqtSignal
+
+from aqe_plugin.review.core.geopackage import ReviewError
+
+
+class Background(QObject):
+    """A QgsTask would show every change of a filter in the status bar, and could wait behind a long detection."""
+
+    finished = pyqtSignal(object)
+    failed = pyqtSignal(str)
+    _ended = pyqtSignal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._future: Future[Any] | None = None
+        self._stop = Event()
+        self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def busy(self) -> bool:
+        return self._future is not None
+
+    def start(self, job: Callable[[Event], Any]) -> None:
+        """Run `job` in place of any other. It must end soon after its Event is set."""
+        self.cancel()
+        self._stop = Event()
+        executor = ThreadPoolExecutor(1)
+        self._future = executor.submit(job, self._stop)
+        self._future.add_done_callback(self._ended.emit)
+        executor.shutdown(wait=False)
+
+    def cancel(self) -> None:
+        """Return once the job has let go of the file. Its result is dropped."""
+        if self._future:
+            self._stop.set()
+            wait([self._future])
+            self._future = None
+
+    def _deliver(self, future: Future[Any]) -> None:
+        if future is self._future:
+            self._future = None
+            try:
+                result = future.result()
+            except ReviewError as error:
+                self.failed.emit(str(error))
+            else:
+                self.finished.emit(result)

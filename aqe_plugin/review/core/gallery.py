@@ -1,0 +1,72 @@
+"""The queue a page at a time."""
+
+from __future__ import annotations
+
+from qgis.PyQt.QtCore import QObject, pyqtSignal
+
+from aqe_plugin.review.core.queue import Queue
+from aqe_plugin.review.core.records import DETECTIONS, UNREVIEWED, Detection
+from aqe_plugin.review.core.tables import Edit
+
+
+class Gallery(QObject):
+    """A page is what fits on the screen, so that deciding on a page decides only on what was seen."""
+
+    turned = pyqtSignal()
+    changed = pyqtSignal()
+
+    def __init__(self, queue: Queue, parent: QObject) -> None:
+        super().__init__(parent)
+        self._queue, self._selection = queue, queue.selection
+        self.start = 0
+        self.size = 1
+        self.page: list[Detection] = []
+        self.next_page: list[Detection] = []
+        queue.review.changed.connect(self._follow)
+
+    def open(self, size: int) -> None:
+        """Begin where the queue stands."""
+        self.size = size
+        self.go(self._queue.next_undecided(self._queue.position or 0) or 0)
+
+    def go(self, start: int) -> None:
+        fids, end = self._queue.fids, start + self.size
+        self.page = self._queue.review.detections(fids[start:end])
+        self.next_page = self._queue.review.detections(fids[end : end + self.size])
+        self.start = start
+        self._selection.select([])
+        self.turned.emit()
+
+    def turn(self, pages: int) -> None:
+        if (start := max(self.start + pages * self.size, 0)) < len(self._queue.fids):
+            self.go(start)
+
+    def undecided(self) -> list[Detection]:
+        return [detection for detection in self.page if detection.status == UNREVIEWED]
+
+    def decide_rest(self, keep: bool) -> None:
+        """Accept or reject the page's unreviewed boxes, and go to the next that has any."""
+        self._selection.select(self.undecided())
+        if keep:
+            self._selection.accept()
+        else:
+            self._selection.reject()
+        following = self._queue.next_undecided(min(self.start + self.size, len(self._queue.fids)))
+        self.go(self.start if following is None else following)
+
+    def move_on(self, decided: Detection | None) -> None:
+        """Select the next unreviewed box of the page."""
+        fids = [detection.fid for detection in self.page]
+        after = fids.index(decided.fid) + 1 if decided and decided.fid in fids else 0
+        self._selection.select([box for box in self.page[after:] if box.status == UNREVIEWED][:1])
+
+    def return_to(self, boxes: list[Detection]) -> None:
+        fids = {box.fid for box in boxes if box.table == DETECTIONS}
+        if fids and fids.isdisjoint(detection.fid for detection in self.page):
+            self.go(next((place for place, fid in enumerate(self._queue.fids) if fid in fids), self.start))
+        self._selection.select(boxes)
+
+    def _follow(self, edits: list[Edit]) -> None:
+        rows = {after["fid"]: after for table, _, after in edits if table == DETECTIONS and after}
+        self.page = [Detection(DETECTIONS, rows.get(old.fid, old.row)) for old in self.page]
+        self.changed.emit()

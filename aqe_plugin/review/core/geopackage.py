@@ -1,0 +1,93 @@
+"""A GeoPackage as the SQLite database that it is.
+
+QGIS's providers cannot change two layers in one transaction, and freeze the window for five seconds on a locked file.
+Connections are short, so that between decisions the file is whole and free for other programs.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+import struct
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from threading import Event
+
+from qgis.core import QgsGeometry, QgsRectangle
+
+LOCK_WAIT_S = 0.1
+# "GP", a version, flags and the CRS's id; then an envelope, whose size the flags give, and WKB.
+_HEADER = struct.Struct("<2sBBi")
+_ENVELOPE = struct.Struct("<4d")
+_ENVELOPE_BYTES = (0, 32, 48, 48, 64)
+_LITTLE_ENDIAN_WITH_ENVELOPE = 0b11
+_EMPTY = 0b10000
+_REMEDIES = {
+    "locked": "is locked by another program or by unsaved edits. Close or save those, and try again.",
+    "readonly": "is read-only. Copy it to a folder that you can write to, and open the copy.",
+    "unable to open": "cannot be opened. Check that it is still there, and that you may write to its folder.",
+    "disk is full": "is on a full disk. Free some space, and try again.",
+}
+
+
+class ReviewError(Exception):
+    """Something could not be done, and nothing was changed. The message names the cause and the remedy."""
+
+
+def to_blob(geometry: QgsGeometry, srs_id: int) -> bytes:
+    bounds = geometry.boundingBox()
+    envelope = _ENVELOPE.pack(bounds.xMinimum(), bounds.xMaximum(), bounds.yMinimum(), bounds.yMaximum())
+    return _HEADER.pack(b"GP", 0, _LITTLE_ENDIAN_WITH_ENVELOPE, srs_id) + envelope + bytes(geometry.asWkb())
+
+
+def from_blob(blob: bytes | None) -> QgsGeometry:
+    geometry = QgsGeometry()
+    if blob:
+        geometry.fromWkb(blob[_HEADER.size + _ENVELOPE_BYTES[blob[3] >> 1 & 0b111] :])
+    return geometry
+
+
+def envelope(blob: bytes) -> tuple[float, ...]:
+    """Return the least x, greatest x, least y and greatest y."""
+    if blob[3] & 0b1111 == _LITTLE_ENDIAN_WITH_ENVELOPE:
+        return _ENVELOPE.unpack_from(blob, _HEADER.size)
+    bounds = from_blob(blob).boundingBox()
+    return bounds.xMinimum(), bounds.xMaximum(), bounds.yMinimum(), bounds.yMaximum()
+
+
+def near(table: str, bounds: QgsRectangle) -> tuple[str, tuple[float, ...]]:
+    """Return an SQL condition, and its values, for the rows whose envelopes meet `bounds`."""
+    index = f"SELECT id FROM rtree_{table}_geom WHERE maxx >= ? AND minx <= ? AND maxy >= ? AND miny <= ?"  # nosec B608
+    return f"fid IN ({index})", (bounds.xMinimum(), bounds.xMaximum(), bounds.yMinimum(), bounds.yMaximum())
+
+
+@contextmanager
+def connect(path: Path, stop: Event | None = None) -> Iterator[sqlite3.Connection]:
+    """Open an existing file. Setting `stop`, from any thread, breaks off the work with a ReviewError."""
+    try:
+        if not path.is_file():
+            raise sqlite3.OperationalError("unable to open")
+        with closing(sqlite3.connect(path, timeout=LOCK_WAIT_S, isolation_level=None)) as database:
+            database.row_factory = sqlite3.Row
+            if stop:
+                database.set_progress_handler(stop.is_set, 20_000)
+            # The triggers that keep the spatial index call these.
+            database.create_function("ST_IsEmpty", 1, lambda blob: not blob or bool(blob[3] & _EMPTY))
+            for side, name in enumerate(("ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY")):
+                database.create_function(name, 1, lambda blob, side=side: envelope(blob)[side])
+            yield database
+    except sqlite3.DatabaseError as error:
+        remedies = (remedy for cause, remedy in _REMEDIES.items() if cause in str(error))
+        remedy = next(remedies, f"is damaged or is not a review ({error}). Choose a GeoPackage from AQE Detector.")
+        raise ReviewError(f"{path.name} {remedy}") from error
+
+
+@contextmanager
+def transaction(path: Path, stop: Event | None = None) -> Iterator[sqlite3.Connection]:
+    """Put all the changes of a `with` block on disk, or none."""
+    with connect(path, stop) as database:
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+        # QGIS may have the file in write-ahead mode, where a copy of the .gpkg alone would lack this change.
+        database.execute("PRAGMA wal_checkpoint(PASSIVE)")

@@ -1,0 +1,48 @@
+"""Choosing ground: all of it, the map view, or the polygons selected in a layer."""
+
+from __future__ import annotations
+
+from qgis.core import (
+    QgsCoordinateReferenceSystem,
+    QgsCoordinateTransform,
+    QgsCsException,
+    QgsGeometry,
+    QgsProject,
+    QgsVectorLayer,
+)
+from qgis.gui import QgisInterface
+from qgis.PyQt.QtWidgets import QComboBox
+
+from aqe_plugin.review.core.geopackage import ReviewError
+
+ALL, MAP_VIEW, SELECTED = range(3)
+
+
+class AreaChoice(QComboBox):
+    def __init__(self, iface: QgisInterface, crs: QgsCoordinateReferenceSystem, all_label: str) -> None:
+        super().__init__()
+        self._iface, self._crs = iface, crs
+        self.addItems([all_label, "Map view", "Selected polygons"])
+
+    def area(self) -> QgsGeometry | None:
+        """Return the chosen ground as it is now, in the review's CRS; None means all."""
+        if self.currentIndex() == ALL:
+            return None
+        if self.currentIndex() == MAP_VIEW:
+            settings = self._iface.mapCanvas().mapSettings()
+            corners = settings.visiblePolygon()
+            area, crs = QgsGeometry.fromQPolygonF(corners << corners.first()), settings.destinationCrs()
+        else:
+            layer = self._iface.activeLayer()
+            features = layer.selectedFeatures() if isinstance(layer, QgsVectorLayer) else []
+            area = QgsGeometry.unaryUnion([feature.geometry().makeValid() for feature in features])
+            if area.area() <= 0:
+                raise ReviewError("No polygons are selected. Click their layer in the Layers panel, and select some.")
+            crs = layer.crs()
+        if crs != self._crs:
+            area = area.densifyByCount(8)
+            try:
+                area.transform(QgsCoordinateTransform(crs, self._crs, QgsProject.instance()))
+            except QgsCsException as error:
+                raise ReviewError("That area reaches beyond the review's CRS. Choose a smaller one.") from error
+        return area

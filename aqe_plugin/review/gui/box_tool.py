@@ -1,0 +1,145 @@
+"""The map tool: select a box, drag it or its handles, or draw a new one in three clicks."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from qgis.core import QgsPointXY
+from qgis.gui import QgsMapCanvas, QgsMapMouseEvent, QgsMapTool
+from qgis.PyQt.QtCore import QPoint, Qt, pyqtSignal
+from qgis.PyQt.QtWidgets import QApplication
+
+from aqe_plugin.review.core import handles
+from aqe_plugin.review.core.ground import Box
+from aqe_plugin.review.core.handles import Handle
+from aqe_plugin.review.gui.map_view import MapView
+from aqe_plugin.review.session import Session
+
+REACH_PX = 7
+# A double click is not a side, nor a click on the first side a width.
+SHORTEST_SIDE_PX = 2
+_CURSORS = {None: Qt.CursorShape.ArrowCursor, Handle.BODY: Qt.CursorShape.SizeAllCursor}
+
+
+class Press(NamedTuple):
+    """With no handle under the button, dragging pans the map."""
+
+    pixel: QPoint
+    handle: Handle | None
+    box: Box
+
+
+class BoxTool(QgsMapTool):
+    drawn = pyqtSignal(object)  # a Box that has no class yet
+    drawing_changed = pyqtSignal(bool)
+
+    def __init__(self, session: Session, canvas: QgsMapCanvas, view: MapView) -> None:
+        super().__init__(canvas)
+        self._session, self._view, self._ground = session, view, session.review.ground
+        self.drawing = False
+        self._clicks: list[QgsPointXY] = []
+        self._press: Press | None = None
+        self._dragging = False
+        self.setCursor(Qt.CursorShape.ArrowCursor)
+        # A key pressed in mid-drag must not hand the drag to the next box.
+        session.selection.changed.connect(self._let_go)
+
+    def activate(self) -> None:
+        super().activate()
+        self._view.set_editable(not self.drawing)
+
+    def deactivate(self) -> None:
+        self.set_drawing(False)
+        self._view.set_editable(False)
+        super().deactivate()
+
+    def set_drawing(self, drawing: bool) -> None:
+        self.drawing, self._clicks = drawing, []
+        self.setCursor(Qt.CursorShape.CrossCursor if drawing else Qt.CursorShape.ArrowCursor)
+        self._view.set_editable(self.isActive() and not drawing)
+        self.drawing_changed.emit(drawing)
+
+    def cancel(self) -> None:
+        """Drop the drag or the clicks so far; with none, stop drawing."""
+        self._let_go()
+        self.set_drawing(bool(self._clicks))
+
+    def canvasPressEvent(self, event: QgsMapMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self._press = Press(event.pos(), *self._grip(event.pos()))
+
+    def canvasMoveEvent(self, event: QgsMapMouseEvent) -> None:
+        if press := self._press:
+            self._dragging |= (event.pos() - press.pixel).manhattanLength() >= QApplication.startDragDistance() / 2
+            if self._dragging and press.handle:
+                self._view.preview(self._dragged(press, press.handle, event.pos()), with_handles=True)
+            elif self._dragging:
+                self.canvas().panAction(event)
+        elif len(self._clicks) == 1:
+            self._view.preview_side(self._clicks[0], self._point(event.pos()))
+        elif self._clicks:
+            self._view.preview(self._box_through(event.pos()), with_handles=False)
+        elif not self.drawing:
+            self.setCursor(_CURSORS.get(self._grip(event.pos())[0], Qt.CursorShape.PointingHandCursor))
+
+    def canvasReleaseEvent(self, event: QgsMapMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.RightButton:
+            self.cancel()
+            return
+        press, dragged = self._press, self._dragging
+        self._press, self._dragging = None, False
+        if press is None:
+            return
+        if dragged and press.handle:
+            if not self._session.attempt(
+                self._session.selection.reshape, self._dragged(press, press.handle, event.pos())
+            ):
+                self._view.redraw()
+        elif dragged:
+            self.canvas().panActionEnd(event.pos())
+        elif self.drawing:
+            self._click(event.pos())
+        elif press.handle in (None, Handle.BODY):
+            point, reach = self._point(event.pos()), REACH_PX * self._pixel_size(event.pos())
+            self._session.attempt(self._session.selection.pick, point, reach, self._session.layers.shows_candidates())
+
+    def _let_go(self) -> None:
+        if self._press and self._press.handle:
+            self._press, self._dragging = None, False
+
+    def _click(self, pixel: QPoint) -> None:
+        point = self._point(pixel)
+        if len(self._clicks) < 2:
+            if all(point.distance(click) > SHORTEST_SIDE_PX * self._pixel_size(pixel) for click in self._clicks):
+                self._clicks.append(point)
+            return
+        box = self._box_through(pixel)
+        if self._ground.frame(box).point(box.width, 0).distance(box.centre) > SHORTEST_SIDE_PX * self._pixel_size(
+            pixel
+        ):
+            self._clicks = []
+            self.drawn.emit(box)
+
+    def _box_through(self, pixel: QPoint) -> Box:
+        return handles.from_clicks(self._ground, self._clicks[0], self._clicks[1], self._point(pixel))
+
+    def _grip(self, pixel: QPoint) -> tuple[Handle | None, Box]:
+        detection, point = self._session.selection.single, self._point(pixel)
+        if self.drawing or detection is None:
+            return None, Box.at(point)
+        box = self._ground.box(detection.geometry)
+        distances = {handle: place.distance(point) for handle, place in handles.positions(self._ground, box).items()}
+        if detection.geometry.contains(point):
+            # On a box that is small on the screen, the middle must still move it.
+            distances[Handle.BODY] = min(box.centre.distance(point), REACH_PX * self._pixel_size(pixel))
+        nearest = min(distances, key=distances.__getitem__)
+        return nearest if distances[nearest] <= REACH_PX * self._pixel_size(pixel) else None, box
+
+    def _dragged(self, press: Press, handle: Handle, pixel: QPoint) -> Box:
+        return handles.dragged(self._ground, press.box, handle, self._point(press.pixel), self._point(pixel))
+
+    def _point(self, pixel: QPoint) -> QgsPointXY:
+        return self.toLayerCoordinates(self._session.layers.detections, pixel)
+
+    def _pixel_size(self, pixel: QPoint) -> float:
+        return self._point(pixel).distance(self._point(pixel + QPoint(1, 1))) / 2**0.5

@@ -1,0 +1,158 @@
+"""What the analyst can do to boxes in any tab, as actions with their keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from qgis.core import QgsApplication
+from qgis.gui import QgsMapCanvas
+from qgis.PyQt.QtGui import QCursor
+from qgis.PyQt.QtWidgets import QAction, QWidget
+
+from aqe_plugin.review.core.ground import Box
+from aqe_plugin.review.core.tables import Edit
+from aqe_plugin.review.gui.box_tool import BoxTool
+from aqe_plugin.review.gui.class_picker import ClassPicker
+from aqe_plugin.review.gui.keys import Bindings
+from aqe_plugin.review.gui.map_view import MapView
+from aqe_plugin.review.gui.panel import Panel
+from aqe_plugin.review.session import Session
+
+LEGEND = (
+    ("A", "accept"),
+    ("X", "reject"),
+    ("Q E", "turn 1° (Shift 5°)"),
+    ("R", "90°"),
+    ("C", "class"),
+    ("N", "new box"),
+    ("Ctrl+Z", "undo"),
+    ("+ −", "zoom"),
+    ("1 2 3", "tabs"),
+)
+
+
+class Commands:
+    def __init__(
+        self, session: Session, canvas: QgsMapCanvas, view: MapView, panel: Callable[[], Panel], parent: QWidget
+    ) -> None:
+        self._session, self._canvas, self._view, self._panel, self._parent = session, canvas, view, panel, parent
+        selection, review = session.selection, session.review
+        self.tool = BoxTool(session, canvas, view)
+        self.picker = ClassPicker(parent)
+        # New boxes take the class that was last chosen.
+        self._pen: str | None = None
+        self._unnamed: Box | None = None
+        self.bindings: Bindings = {
+            "Shift+Q": partial(selection.turn, -5),
+            "Shift+E": partial(selection.turn, 5),
+            "+": partial(view.zoom, 1 / 1.5),
+            "=": partial(view.zoom, 1 / 1.5),
+            "-": partial(view.zoom, 1.5),
+            "Esc": self.tool.cancel,
+        }
+        self.accept = self._add(
+            "Accept", "mIconSuccess", partial(self._decide, selection.accept), "A", "Return", "Enter"
+        )
+        self.reject = self._add(
+            "Reject", "mIconDelete", partial(self._decide, selection.reject), "X", "Del", "Backspace"
+        )
+        self.turn_left = self._add("Turn left by 1°", "", partial(selection.turn, -1), "Q")
+        self.turn_right = self._add("Turn right by 1°", "", partial(selection.turn, 1), "E")
+        self.quarter_turn = self._add("Quarter turn", "", partial(selection.turn, 90), "R")
+        self.choose_class = self._add("Class", "", self._ask_class, "C")
+        self.edit = self._add("Select, move, turn and resize boxes", "mActionMoveFeature", self._edit, "V")
+        self.draw = self._add(
+            "New box: click two corners, then the far side", "mActionRectangle3PointsDistance", self._draw, "N"
+        )
+        self.undo = self._add("Undo", "mActionUndo", partial(self._replay, review.undo), "Ctrl+Z")
+        self.redo = self._add("Redo", "mActionRedo", partial(self._replay, review.redo), "Ctrl+Shift+Z", "Ctrl+Y")
+        for action, text in ((self.turn_left, "↺"), (self.turn_right, "↻"), (self.quarter_turn, "90°")):
+            action.setText(text)
+        for action in (self.edit, self.draw):
+            action.setCheckable(True)
+
+        self.tool.drawn.connect(self._name_box)
+        self.picker.chosen.connect(lambda name: session.attempt(self._give_class, name))
+        self.picker.closed.connect(self._drop_unnamed)
+        tool_signals = (self.tool.activated, self.tool.deactivated, self.tool.drawing_changed)
+        for signal in (selection.changed, review.changed, review.merged, session.queue.counted, *tool_signals):
+            signal.connect(self._show_state)
+        self._show_state()
+
+    def take_map(self) -> None:
+        if not self.tool.isActive():
+            self._canvas.setMapTool(self.tool)
+            self._show_state()
+
+    def _add(self, text: str, icon: str, run: Callable[[], Any], *keys: str) -> QAction:
+        action = QAction(text, self._parent)
+        if icon:
+            action.setIcon(QgsApplication.getThemeIcon(f"/{icon}.svg"))
+        action.setToolTip(f"{text} ({keys[0]})")
+        action.triggered.connect(lambda: self._session.attempt(run))
+        self.bindings.update(dict.fromkeys(keys, action.trigger))
+        return action
+
+    def _decide(self, decide: Callable[[], None]) -> None:
+        """With nothing in hand there is nothing to decide on, so the key brings up the first box."""
+        in_hand = self._session.selection.detections
+        if in_hand:
+            decide()
+        self._panel().move_on(in_hand[-1] if in_hand else None)
+
+    def _replay(self, replay: Callable[[], list[Edit]]) -> None:
+        self._panel().return_to(replay())
+
+    def _edit(self) -> None:
+        self.take_map()
+        self.tool.set_drawing(False)
+
+    def _draw(self) -> None:
+        self.take_map()
+        self._session.selection.select([])
+        self.tool.set_drawing(not self.tool.drawing)
+
+    def _name_box(self, box: Box) -> None:
+        self._unnamed = box
+        if self._pen is None:
+            self._view.preview(box, with_handles=False)
+            self.picker.ask(self._session.classes(), None, QCursor.pos())
+        else:
+            self._session.attempt(self._give_class, self._pen)
+            self._drop_unnamed()
+
+    def _drop_unnamed(self) -> None:
+        self._unnamed = None
+        self._view.redraw()
+
+    def _ask_class(self) -> None:
+        corner = self._parent.mapToGlobal(self._parent.rect().center())
+        self.picker.ask(self._session.classes(), self._class_in_hand(), corner)
+
+    def _give_class(self, name: str) -> None:
+        self._pen = name
+        if box := self._unnamed:
+            self._session.selection.add(box, name, self._session.imagery.run_at(box.centre))
+        else:
+            self._session.selection.reclassify(name)
+        self._show_state()
+
+    def _class_in_hand(self) -> str | None:
+        selected = self._session.selection.single
+        return selected.class_name if selected else self._pen if self.tool.drawing else None
+
+    def _show_state(self) -> None:
+        review, in_hand = self._session.review, bool(self._session.selection.detections)
+        self.accept.setText("Accept" if in_hand else "Start")
+        for action in (self.reject, self.turn_left, self.turn_right, self.quarter_turn):
+            action.setEnabled(in_hand)
+        self.choose_class.setEnabled(in_hand or self.tool.drawing)
+        # A lone ampersand would turn the next letter into a shortcut.
+        self.choose_class.setIconText((self._class_in_hand() or "Class").replace("&", "&&"))
+        for action, verb, changes in ((self.undo, "Undo", review.done), (self.redo, "Redo", review.undone)):
+            action.setEnabled(bool(changes))
+            action.setToolTip(f"{verb} {changes[-1].label}" if changes else verb)
+        self.edit.setChecked(self.tool.isActive() and not self.tool.drawing)
+        self.draw.setChecked(self.tool.drawing)

@@ -1,0 +1,58 @@
+"""How far the review has come, and how many bad angles are likely to be left."""
+
+from __future__ import annotations
+
+from qgis.PyQt.QtWidgets import QLabel, QProgressBar, QSizePolicy, QVBoxLayout, QWidget
+
+from aqe_plugin.review.core.queue import Queue
+from aqe_plugin.review.core.records import UNREVIEWED
+from aqe_plugin.review.core.sweep import Sweep
+
+
+class Progress(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar = QProgressBar(textVisible=False)
+        self.bar.setFixedHeight(6)
+        self.count, self.estimate = QLabel(), QLabel()
+        self.estimate.setToolTip(
+            "Unreviewed boxes expected to be over 10° off, from the model's calibration on imagery like that which "
+            "trained it. False boxes and missed objects are not counted."
+        )
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(2)
+        column.addWidget(self.bar)
+        for label in (self.count, self.estimate):
+            label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+            column.addWidget(label)
+
+    def show_queue(self, queue: Queue) -> None:
+        tally, name = queue.tally, queue.filter.class_name
+        if tally is None or queue.loading:
+            self._show(0, 1, "Listing the boxes…" if queue.loading else "", "")
+            return
+        total, waiting = tally.count(name, None, queue.cut_deg), tally.count(name, UNREVIEWED, queue.cut_deg)
+        below = tally.count(name, UNREVIEWED, 0) - waiting
+        text = f"{total - waiting:,} of {total:,} reviewed" + (f"; {below:,} surer ones left out" if below else "")
+        errors, queued = tally.errors_left(name, 0), tally.errors_left(name, queue.cut_deg)
+        estimate = f"About {_rounded(errors)} bad angles left" + (f", {_rounded(queued)} in the queue" if below else "")
+        if not tally.count(name, None, 0):
+            text, estimate = "No boxes here yet.", "Press N, and draw one in three clicks."
+        elif not errors:
+            estimate = ""
+        self._show(total - waiting, total, text, estimate)
+
+    def show_sweep(self, sweep: Sweep) -> None:
+        done, total = len(sweep.checked), len(sweep.cells)
+        self._show(done, total, f"{done:,} of {total:,} cells checked" if total else "", "")
+
+    def _show(self, done: int, total: int, count: str, estimate: str) -> None:
+        self.bar.setMaximum(max(total, 1))
+        self.bar.setValue(done)
+        self.count.setText(count)
+        self.estimate.setText(estimate)
+
+
+def _rounded(expected: float) -> str:
+    return f"{expected:.1f}" if expected < 10 else f"{expected:,.0f}"

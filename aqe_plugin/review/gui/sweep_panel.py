@@ -1,0 +1,117 @@
+"""The Sweep tab: an area cell by cell, to find what the model missed."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from qgis.core import QgsGeometry
+from qgis.gui import QgisInterface, QgsCheckableComboBox
+from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSpinBox, QWidget
+
+from aqe_plugin.review.core.area import Area
+from aqe_plugin.review.core.records import CANDIDATES, DETECTIONS, Detection
+from aqe_plugin.review.core.selection import boxes_of
+from aqe_plugin.review.core.sweep import Plan
+from aqe_plugin.review.core.tables import Edit
+from aqe_plugin.review.gui.area_choice import AreaChoice
+from aqe_plugin.review.gui.panel import Panel
+from aqe_plugin.review.session import Session
+
+# Fills a laptop's map at about twice the size that the model saw.
+CELL_PX = 250
+INTRODUCTION = (
+    "The model misses some objects. Go through an area cell by cell, add what is missing, and mark each cell as "
+    "checked. Only checked ground teaches a model what is not an object."
+)
+
+
+class SweepPanel(Panel):
+    legend = (("Space", "cell is checked"), ("← →", "cell"), ("↑ ↓", "box"))
+
+    def __init__(self, session: Session, iface: QgisInterface) -> None:
+        super().__init__(session)
+        self._sweep, self._canvas = session.sweep, iface.mapCanvas()
+        review, sweep = session.review, session.sweep
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.area = AreaChoice(iface, review.ground.crs, "Whole raster")
+        self.classes = QgsCheckableComboBox()
+        self.classes.setDefaultText("All classes")
+        self.cell_size = QSpinBox(minimum=5, maximum=100_000, singleStep=10)
+        self.cell_size.setSuffix(" m" if review.ground.crs.isValid() else " px")
+        self.cell_size.setValue(round(CELL_PX * (review.latest_run.gsd_m or 1) / 5) * 5)
+        self._settings = QWidget()
+        form = QFormLayout(self._settings)
+        form.setContentsMargins(0, 0, 0, 0)
+        for label, field in (("Area", self.area), ("Check for", self.classes), ("Cell size", self.cell_size)):
+            field.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+            form.addRow(label, field)
+        form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        self.start, self.check = QPushButton(), QPushButton("Cell is checked")
+        self.check.setToolTip("Every object in the cell has its box: accept them, and go to the next cell (Space)")
+        self.note = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText, alignment=Qt.AlignmentFlag.AlignTop)
+        self.note.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
+        buttons = QHBoxLayout()
+        for button in (self.start, self.check):
+            button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            buttons.addWidget(button)
+        self.column.addWidget(self._settings)
+        self.column.addLayout(buttons)
+        self.column.addWidget(self.note, 1)
+
+        self.start.clicked.connect(lambda: session.attempt(self._start if sweep.cell is None else sweep.stop))
+        self.check.clicked.connect(lambda: session.attempt(sweep.check))
+        sweep.counted.connect(lambda: session.attempt(self._show_state))
+        session.queue.counted.connect(self._list_classes)
+        self.bindings = {
+            "Space": lambda: (self.start if sweep.cell is None else self.check).click(),
+            "Left": partial(sweep.step, -1),
+            "Right": partial(sweep.step, 1),
+            "Up": partial(sweep.step_box, -1),
+            "Down": partial(sweep.step_box, 1),
+        }
+        self._list_classes()
+        self._show_state()
+
+    def move_on(self, decided: Detection | None) -> None:
+        if decided:
+            self._sweep.move_on(decided)
+        else:
+            self._sweep.step_box(1)
+
+    def return_to(self, edits: list[Edit]) -> None:
+        self._sweep.return_to(edits)
+        if len(boxes := boxes_of(edits)) == 1:
+            self.session.selection.select(boxes)
+
+    def _start(self) -> None:
+        imagery, chosen = self.session.imagery, self.area.area()
+        view_centre = self._canvas.mapSettings().mapToLayerCoordinates(
+            self.session.layers.detections, self._canvas.center()
+        )
+        run = imagery.run_at(view_centre if chosen is None else chosen.pointOnSurface().asPoint())
+        area: QgsGeometry = imagery.footprint(run) if chosen is None else Area(imagery.footprint(run)).clip(chosen)
+        self._sweep.start(Plan(area, self.cell_size.value(), frozenset(self.classes.checkedItems()) or None, run))
+        self.setFocus()
+
+    def _list_classes(self) -> None:
+        if self.classes.count() != len(names := self.session.classes()):
+            checked = self.classes.checkedItems()
+            self.classes.clear()
+            self.classes.addItems(names)
+            self.classes.setCheckedItems(checked)
+
+    def _show_state(self) -> None:
+        sweep = self._sweep
+        self._settings.setEnabled(sweep.position is None)
+        self.check.setEnabled(sweep.position is not None)
+        self.start.setText("Start sweep" if sweep.position is None else "Stop")
+        if sweep.position is None:
+            self.note.setText("Every cell of this area is checked." if sweep.cells else INTRODUCTION)
+            return
+        self.note.setText(
+            f"Cell {sweep.position + 1:,} of {len(sweep.cells):,}"
+            f"{' (checked)' if sweep.position in sweep.checked else ''}\n"
+            f"Faint candidates: {len(sweep.undecided(CANDIDATES))}. Accept those that are real.\n"
+            f"Unreviewed boxes: {len(sweep.undecided(DETECTIONS))}. Checking the cell accepts them."
+        )

@@ -1,0 +1,144 @@
+"""The widgets of one open review, laid out and wired to its session."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from qgis.gui import QgisInterface
+from qgis.PyQt.QtCore import QSize, Qt
+from qgis.PyQt.QtWidgets import (
+    QAction,
+    QHBoxLayout,
+    QLabel,
+    QSizePolicy,
+    QTabWidget,
+    QToolBar,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from aqe_plugin.review.gui.commands import LEGEND, Commands
+from aqe_plugin.review.gui.gallery_panel import GalleryPanel
+from aqe_plugin.review.gui.keys import Bindings, Keys
+from aqe_plugin.review.gui.map_view import MapView
+from aqe_plugin.review.gui.progress import Progress
+from aqe_plugin.review.gui.queue_panel import QueuePanel
+from aqe_plugin.review.gui.sweep_panel import SweepPanel
+from aqe_plugin.review.session import Session
+
+
+class Workbench(QWidget):
+    def __init__(self, session: Session, iface: QgisInterface, file_actions: list[QAction], parent: QWidget) -> None:
+        super().__init__(parent)
+        self.session, self.queue = session, session.queue
+        self._iface, self._canvas = iface, iface.mapCanvas()
+        self.view = MapView(session, self._canvas, self)
+        self.queue_panel = QueuePanel(session, iface)
+        self.gallery_panel = GalleryPanel(session, self.view)
+        self.sweep_panel = SweepPanel(session, iface)
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        for panel, title in ((self.queue_panel, "Queue"), (self.gallery_panel, "Gallery"), (self.sweep_panel, "Sweep")):
+            self.tabs.addTab(panel, title)
+        self.commands = Commands(session, self._canvas, self.view, self.tabs.currentWidget, self)
+        self.progress = Progress()
+        self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
+
+        column = QVBoxLayout(self)
+        column.setContentsMargins(4, 0, 4, 2)
+        column.setSpacing(4)
+        column.addWidget(self._toolbar(file_actions))
+        column.addWidget(self.tabs, 1)
+        column.addWidget(self.progress)
+        column.addLayout(self._decision_buttons())
+        column.addWidget(self.legend)
+
+        self.keys = Keys(self._bindings, session.attempt, self)
+        for widget in (parent, self.queue_panel.table, self.gallery_panel.grid):
+            widget.installEventFilter(self.keys)
+        self.commands.tool.activated.connect(partial(self._canvas.installEventFilter, self.keys))
+        self.commands.tool.deactivated.connect(partial(self._canvas.removeEventFilter, self.keys))
+        self.tabs.currentChanged.connect(self._change_tab)
+        session.queue.moved.connect(self._look_at_box)
+        session.sweep.moved.connect(self._look_at_cell)
+        session.selection.changed.connect(self._take_map)
+        session.queue.counted.connect(self._show_progress)
+        session.sweep.counted.connect(self._show_progress)
+        self._change_tab()
+
+    def shut(self) -> None:
+        """Take everything of this review's off the map."""
+        self.gallery_panel.chips.close()
+        if self.commands.tool.isActive():
+            self._canvas.unsetMapTool(self.commands.tool)
+            self._iface.actionPan().trigger()
+        self.commands.tool.deleteLater()
+        self.view.close()
+        self.parent().removeEventFilter(self.keys)
+        self.hide()
+        self.deleteLater()
+
+    def _toolbar(self, file_actions: list[QAction]) -> QToolBar:
+        commands, bar = self.commands, QToolBar(iconSize=QSize(18, 18))
+        bar.addActions([commands.edit, commands.draw])
+        bar.addSeparator()
+        bar.addActions([commands.undo, commands.redo])
+        name = QLabel(f" {self.session.review.path.stem}", textFormat=Qt.TextFormat.PlainText)
+        name.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        name.setEnabled(False)
+        bar.addWidget(name)
+        bar.addActions(file_actions)
+        bar.widgetForAction(file_actions[-1]).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        return bar
+
+    def _decision_buttons(self) -> QHBoxLayout:
+        commands, row = self.commands, QHBoxLayout()
+        row.setSpacing(3)
+        turns = [commands.turn_left, commands.turn_right, commands.quarter_turn]
+        for action in (commands.accept, commands.reject, *turns, commands.choose_class):
+            button = QToolButton(focusPolicy=Qt.FocusPolicy.NoFocus, iconSize=QSize(14, 14))
+            button.setDefaultAction(action)
+            has_icon = not action.icon().isNull()
+            styles = Qt.ToolButtonStyle
+            button.setToolButtonStyle(styles.ToolButtonTextBesideIcon if has_icon else styles.ToolButtonTextOnly)
+            button.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Minimum)
+            row.addWidget(button)
+        button.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Minimum)
+        return row
+
+    def _bindings(self) -> Bindings:
+        tabs = {str(index + 1): partial(self.tabs.setCurrentIndex, index) for index in range(self.tabs.count())}
+        return {**self.commands.bindings, **tabs, **self.tabs.currentWidget().bindings}
+
+    def _change_tab(self) -> None:
+        panel = self.tabs.currentWidget()
+        entries = [f"<b>{keys}</b> {meaning}".replace(" ", "&nbsp;") for keys, meaning in (*panel.legend, *LEGEND)]
+        self.legend.setText(f"<small>{' &nbsp; '.join(entries)}</small>")
+        self.setFocusProxy(panel)
+        panel.setFocus()
+        self._show_progress()
+        if panel is self.sweep_panel:
+            self._look_at_cell()
+
+    def _take_map(self) -> None:
+        # While the analyst is editing with QGIS's own tools, the map stays theirs.
+        if self.session.selection.detections and not self.session.layers.detections.isEditable():
+            self.commands.take_map()
+
+    def _look_at_box(self) -> None:
+        if detection := self.session.selection.single:
+            self.view.look_at(detection)
+            if not self._canvas.hasFocus():
+                self.setFocus()
+
+    def _look_at_cell(self) -> None:
+        if self.session.sweep.cell:
+            self.commands.take_map()
+            self.view.look_at_cell()
+
+    def _show_progress(self) -> None:
+        if self.tabs.currentWidget() is self.sweep_panel:
+            self.progress.show_sweep(self.session.sweep)
+        else:
+            self.progress.show_queue(self.queue)

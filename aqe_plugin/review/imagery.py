@@ -1,0 +1,93 @@
+"""The raster behind each run of a review."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from qgis.core import (
+    QgsCoordinateReferenceSystem,
+    QgsCoordinateTransform,
+    QgsGeometry,
+    QgsLayerTreeLayer,
+    QgsPointXY,
+    QgsProject,
+    QgsRasterLayer,
+)
+
+from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.review.core.records import Run
+from aqe_plugin.review.core.review import Review
+
+
+class Imagery:
+    """A review may cover a folder of scenes, so each joins the project only when it is first needed."""
+
+    def __init__(self, review: Review) -> None:
+        self._review = review
+        self._layer_ids: dict[str, str] = {}
+
+    def use(self, run: Run, raster: QgsRasterLayer) -> None:
+        """Show a run on the layer that the analyst chose, in their own bands and stretch."""
+        if QgsProject.instance().mapLayer(raster.id()):
+            self._layer_ids[run.source] = raster.id()
+
+    def raster(self, run: Run) -> QgsRasterLayer | None:
+        layer = self._loaded(run) or self._find(run) or self._load(run)
+        if layer:
+            self._layer_ids[run.source] = layer.id()
+        return layer
+
+    def require(self, run: Run) -> QgsRasterLayer:
+        if layer := self.raster(run):
+            return layer
+        raise ReviewError(f"The raster {run.file_name} is missing. Add it to the project, or put it beside the review.")
+
+    def footprint(self, run: Run) -> QgsGeometry:
+        """Return the raster's extent in the review's CRS."""
+        layer = self.require(run)
+        outline = QgsGeometry.fromRect(layer.extent())
+        if layer.crs() != self._review.ground.crs:
+            outline = outline.densifyByCount(16)
+            outline.transform(QgsCoordinateTransform(layer.crs(), self._review.ground.crs, QgsProject.instance()))
+        return outline
+
+    def run_at(self, point: QgsPointXY) -> Run:
+        """Return the latest run whose raster is on show at a point, or else the latest of all."""
+        runs = sorted(self._review.runs.values(), key=lambda run: -run.number)
+        shown = (run for run in runs if self._loaded(run) or (len(runs) > 1 and self._find(run)))
+        return next((run for run in shown if self.footprint(run).contains(point)), runs[0])
+
+    def _loaded(self, run: Run) -> QgsRasterLayer | None:
+        return QgsProject.instance().mapLayer(self._layer_ids.get(run.source, ""))
+
+    def _find(self, run: Run) -> QgsRasterLayer | None:
+        layers = QgsProject.instance().mapLayers().values()
+        rasters = {
+            Path(layer.source()): layer for layer in layers if isinstance(layer, QgsRasterLayer) and layer.isValid()
+        }
+        source = self._review.path.parent / run.source
+        if source in rasters or source.is_file():
+            return rasters.get(source)
+        return next((layer for path, layer in rasters.items() if path.name == run.file_name), None)
+
+    def _load(self, run: Run) -> QgsRasterLayer | None:
+        beside = self._review.path.with_name(run.file_name)
+        # A review may come from anyone, so a source that is an address is not fetched unasked.
+        path = next((path for path in (self._review.path.parent / run.source, beside) if path.is_file()), None)
+        if path is None:
+            return None
+        options = QgsRasterLayer.LayerOptions()
+        options.skipCrsValidation = True
+        layer = QgsRasterLayer(str(path), path.stem, "gdal", options)
+        if not layer.isValid():
+            return None
+        if run.crs:
+            layer.setCrs(QgsCoordinateReferenceSystem(run.crs))
+        project = QgsProject.instance()
+        project.addMapLayer(layer, False)
+        # Above any basemap, and below the review's own layers.
+        root = project.layerTreeRoot()
+        nodes = root.children()
+        rasters = [isinstance(node, QgsLayerTreeLayer) and isinstance(node.layer(), QgsRasterLayer) for node in nodes]
+        root.insertLayer([*rasters, True].index(True), layer)
+        return layer

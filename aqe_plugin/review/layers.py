@@ -1,0 +1,118 @@
+"""A review's layers in the QGIS project."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from qgis.core import QgsLayerTreeGroup, QgsProject, QgsVectorLayer
+from qgis.PyQt.QtCore import QObject
+
+from aqe_plugin.review import style
+from aqe_plugin.review.core.queue import Filter
+from aqe_plugin.review.core.records import CANDIDATES, CHECKED_AREAS, DETECTIONS, UNSEARCHED
+from aqe_plugin.review.core.review import Review, open_layer
+from aqe_plugin.review.core.tables import Edit
+
+# Set on the detections of the open review, and saved with the project. It holds the queue's filter.
+FILTER_PROPERTY = "aqe/review_filter"
+_LAYERS = {
+    DETECTIONS: ("Detections", style.style_detections),
+    CANDIDATES: ("Candidates", style.style_candidates),
+    CHECKED_AREAS: ("Checked areas", style.style_checked_areas),
+    UNSEARCHED: ("Not searched", style.style_unsearched),
+}
+
+
+def review_to_resume() -> Path | None:
+    layers = QgsProject.instance().mapLayers().values()
+    return next((style.layer_path(layer) for layer in layers if layer.customProperty(FILTER_PROPERTY)), None)
+
+
+def forget_review() -> None:
+    for layer in QgsProject.instance().mapLayers().values():
+        layer.removeCustomProperty(FILTER_PROPERTY)
+
+
+class Layers(QObject):
+    """Adds the layers that the project lacks, and keeps them all showing what is on disk."""
+
+    def __init__(self, review: Review) -> None:
+        super().__init__()
+        self._review = review
+        self.detections = self._ensure(DETECTIONS)
+        self.detections.setDisplayExpression('"class"')
+        saved = self.detections.customProperty(FILTER_PROPERTY)
+        self.saved_filter = Filter(**json.loads(saved)) if saved else Filter()
+        forget_review()
+        self.remember(self.saved_filter)
+        self.show_candidates(False)
+        self._ensure(CHECKED_AREAS)
+        self._add_unsearched()
+        review.changed.connect(self._follow)
+        review.merged.connect(self._follow_merge)
+
+    def remember(self, wanted: Filter) -> None:
+        self.detections.setCustomProperty(FILTER_PROPERTY, json.dumps(asdict(wanted)))
+
+    def show_candidates(self, shown: bool) -> None:
+        if node := QgsProject.instance().layerTreeRoot().findLayer(self._ensure(CANDIDATES)):
+            node.setItemVisibilityChecked(shown)
+
+    def shows_candidates(self) -> bool:
+        root = QgsProject.instance().layerTreeRoot()
+        return any((node := root.findLayer(layer)) and node.isVisible() for layer in self._find(CANDIDATES))
+
+    def _find(self, table: str) -> list[QgsVectorLayer]:
+        # QGIS leaves the name out of the source for a file's first layer.
+        return [
+            layer
+            for layer in QgsProject.instance().mapLayers().values()
+            if isinstance(layer, QgsVectorLayer)
+            and (layer.source().partition("|layername=")[2].partition("|")[0] or DETECTIONS) == table
+            and style.layer_path(layer).resolve() == self._review.path
+        ]
+
+    def _ensure(self, table: str) -> QgsVectorLayer:
+        name, give_style = _LAYERS[table]
+        for layer in self._find(table):
+            if not layer.isValid():
+                # After a crash in mid-write, QGIS cannot read the file until a writer such as Review has opened it.
+                layer.setDataSource(layer.source(), layer.name(), "ogr")
+            return layer
+        layer = open_layer(self._review.path, table, name)
+        layer.setCrs(self._review.ground.crs)
+        give_style(layer)
+        # The other layers are the review's own bookkeeping, which edits by hand would put out of step.
+        layer.setReadOnly(table in (CANDIDATES, UNSEARCHED))
+        QgsProject.instance().addMapLayer(layer, False)
+        self._group(table).addLayer(layer)
+        return layer
+
+    def _group(self, table: str) -> QgsLayerTreeGroup:
+        root = QgsProject.instance().layerTreeRoot()
+        if table == DETECTIONS:
+            return root.insertGroup(0, self._review.path.stem)
+        node = root.findLayer(self.detections)
+        return node.parent() if node else root
+
+    def _add_unsearched(self) -> None:
+        with self._review.read() as tables:
+            if any(tables.rows(UNSEARCHED)):
+                self._ensure(UNSEARCHED)
+
+    def _follow(self, edits: list[Edit]) -> None:
+        for table in {edit.table for edit in edits}:
+            self._reload(table)
+
+    def _follow_merge(self) -> None:
+        self._add_unsearched()
+        for table in _LAYERS:
+            self._reload(table)
+
+    def _reload(self, table: str) -> None:
+        for layer in self._find(table):
+            layer.reload()
+            layer.updateExtents()
+            layer.triggerRepaint()

@@ -1,0 +1,140 @@
+"""The review workbench as one widget, for the dock to hold."""
+
+from __future__ import annotations
+
+import html
+import os
+from pathlib import Path
+
+from qgis.core import Qgis, QgsApplication, QgsProject, QgsRasterLayer
+from qgis.gui import QgisInterface
+from qgis.PyQt.QtCore import Qt, pyqtSignal
+from qgis.PyQt.QtWidgets import QAction, QFileDialog, QLabel, QPushButton, QVBoxLayout, QWidget
+
+from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.gui.merge_dialog import merge_patiently
+from aqe_plugin.review.gui.workbench import Workbench
+from aqe_plugin.review.layers import review_to_resume
+from aqe_plugin.review.session import Session
+
+MESSAGE_SECONDS = 12
+
+
+class ReviewPage(QWidget):
+    """`open` and `merge` raise nothing: they tell the analyst what went wrong, and return False."""
+
+    review_changed = pyqtSignal()  # another review is open, or none
+    export_requested = pyqtSignal()
+
+    def __init__(self, iface: QgisInterface, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self._iface = iface
+        self.workbench: Workbench | None = None
+        self.open_action = QAction(QgsApplication.getThemeIcon("/mActionFileOpen.svg"), "Open a review…", self)
+        self.export_action = QAction(QgsApplication.getThemeIcon("/mActionSharingExport.svg"), "Export…", self)
+        self.open_action.triggered.connect(self._choose_file)
+        self.export_action.triggered.connect(self.export_requested)
+        self._invitation = self._make_invitation()
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self._invitation)
+        iface.projectRead.connect(self._resume)
+        QgsProject.instance().layersWillBeRemoved["QStringList"].connect(self._close_if_removed)
+        self._resume()
+
+    @property
+    def path(self) -> Path | None:
+        return self.workbench.session.review.path if self.workbench else None
+
+    def open(self, path: Path, raster: QgsRasterLayer | None = None) -> bool:
+        """Add a review's layers to the project, unless they are there, and review it on `raster` or its own."""
+        try:
+            review = Review(path.resolve())
+            self._close()
+            session = Session(review)
+        except ReviewError as error:
+            self._warn(str(error))
+            return False
+        session.setParent(self)
+        session.failed.connect(self._warn)
+        self._show_raster(session, raster)
+        self.workbench = Workbench(session, self._iface, [self.open_action, self.export_action], self)
+        self._invitation.hide()
+        self.layout().addWidget(self.workbench)
+        self.setFocusProxy(self.workbench)
+        self.workbench.show()
+        self.workbench.setFocus()
+        if not (os.access(review.path, os.W_OK) and os.access(review.path.parent, os.W_OK)):
+            self._warn(f"{path.name} is read-only. You can look through it; to make decisions, open a copy.")
+        self.review_changed.emit()
+        return True
+
+    def merge(self, fresh: Path) -> bool:
+        """Fold a fresh run into the open review, and return when that is done. `fresh` is left as it is."""
+        if self.workbench is None:
+            return self.open(fresh)
+        session = self.workbench.session
+
+        def fold_in() -> None:
+            added, decided = merge_patiently(session.review, Review(fresh), self)
+            session.selection.select([])
+            session.imagery.raster(session.review.latest_run)
+            message = f"New boxes to review: {added:,}. Left out, as you have already decided there: {decided:,}."
+            self._tell(message, Qgis.MessageLevel.Success)
+
+        return session.attempt(fold_in)
+
+    def unload(self) -> None:
+        """Let go of QGIS. The layers stay, as they are the analyst's."""
+        self._iface.projectRead.disconnect(self._resume)
+        QgsProject.instance().layersWillBeRemoved["QStringList"].disconnect(self._close_if_removed)
+        self._close()
+
+    def _make_invitation(self) -> QWidget:
+        text = QLabel("Detect objects to review them here,\nor go on with an earlier review.")
+        text.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        button = QPushButton(self.open_action.icon(), self.open_action.text(), clicked=self.open_action.trigger)
+        invitation = QWidget()
+        column = QVBoxLayout(invitation)
+        column.addStretch(1)
+        column.addWidget(text)
+        column.addWidget(button, alignment=Qt.AlignmentFlag.AlignCenter)
+        column.addStretch(2)
+        return invitation
+
+    def _show_raster(self, session: Session, raster: QgsRasterLayer | None) -> None:
+        if raster is not None:
+            session.imagery.use(session.review.latest_run, raster)
+        session.attempt(session.imagery.require, session.review.latest_run)
+
+    def _choose_file(self) -> None:
+        folder = str(self.path.parent) if self.path else QgsProject.instance().homePath()
+        chosen, _ = QFileDialog.getOpenFileName(self, "Open a review", folder, "AQE Detector reviews (*.gpkg)")
+        if chosen:
+            self.open(Path(chosen))
+
+    def _resume(self) -> None:
+        if path := review_to_resume():
+            self.open(path)
+
+    def _close_if_removed(self, layer_ids: list[str]) -> None:
+        if self.workbench and self.workbench.session.layers.detections.id() in layer_ids:
+            self._close()
+            self.review_changed.emit()
+
+    def _close(self) -> None:
+        if workbench := self.workbench:
+            self.workbench = None
+            self.setFocusProxy(None)
+            workbench.shut()
+            workbench.session.close()
+            self._invitation.show()
+
+    def _warn(self, message: str) -> None:
+        self._tell(message, Qgis.MessageLevel.Warning)
+
+    def _tell(self, message: str, level: Qgis.MessageLevel) -> None:
+        bar, text = self._iface.messageBar(), html.escape(message, quote=False)
+        if not any(item.text() == text for item in bar.items()):
+            bar.pushMessage("AQE Detector", text, level, MESSAGE_SECONDS)

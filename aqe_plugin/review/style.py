@@ -1,0 +1,97 @@
+"""How a review's layers look. Every line has a dark casing, so that it shows on snow and on asphalt alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from qgis.core import (
+    QgsExpression,
+    QgsFillSymbol,
+    QgsProviderRegistry,
+    QgsRuleBasedRenderer,
+    QgsSimpleLineSymbolLayer,
+    QgsSingleSymbolRenderer,
+    QgsVectorLayer,
+)
+from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtGui import QColor
+
+from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.review.core.review import read_runs
+
+# From blue to orange, which every common kind of colour blindness tells apart; doubtful lines are also thicker.
+# The least σ in degrees, the colour, the line's width in millimetres and the legend.
+RAMP = (
+    (0, "#2f8cff", 0.35, "Angle ± under 2°"),
+    (2, "#8fe3ff", 0.35, "Angle ± 2 to 5°"),
+    (5, "#ffdd33", 0.55, "Angle ± 5 to 10°"),
+    (10, "#ff6a1f", 0.7, "Angle ± over 10°"),
+)
+ROUND_COLOUR, KEPT_COLOUR, REJECTED_COLOUR = "#c7b3e0", "#ffffff", "#9a9a9a"
+
+
+def sigma_colour(sigma_deg: float | None) -> QColor:
+    if sigma_deg is None:
+        return QColor(ROUND_COLOUR)
+    return QColor([colour for least_deg, colour, *_ in RAMP if least_deg <= max(sigma_deg, 0)][-1])
+
+
+def layer_path(layer: QgsVectorLayer) -> Path:
+    return Path(QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source()).get("path", ""))
+
+
+def style_detections(layer: QgsVectorLayer) -> None:
+    """Colour unreviewed boxes by how sure their angle is, and set the reviewed ones apart."""
+    try:
+        runs = read_runs(layer_path(layer)).values()
+        no_angle = _is_one_of(name for run in runs for name in run.round_classes)
+    except ReviewError:
+        # Outside a review, such as in GeoJSON, no card says which classes are round.
+        no_angle = '"azimuth_deg" IS NULL'
+    waiting = "\"status\" = 'unreviewed'"
+    root = QgsRuleBasedRenderer.Rule(None)
+
+    def rule(symbol: QgsFillSymbol, condition: str, label: str) -> None:
+        root.appendChild(QgsRuleBasedRenderer.Rule(symbol, filterExp=condition, label=label))
+
+    limits = [f' AND "angle_sigma_deg" < {least_deg}' for least_deg, *_ in RAMP[1:]]
+    for (least_deg, colour, width_mm, label), limit in zip(RAMP, [*limits, ""]):
+        condition = f'{waiting} AND "angle_sigma_deg" >= {least_deg}{limit} AND NOT ({no_angle})'
+        rule(_outline(colour, width_mm), condition, label)
+    rule(_outline(ROUND_COLOUR, 0.35), f"{waiting} AND ({no_angle})", "No angle")
+    rule(_outline(KEPT_COLOUR, 0.35), "\"status\" IN ('accepted', 'corrected', 'added')", "Reviewed")
+    rule(_outline(REJECTED_COLOUR, 0.2, Qt.PenStyle.DotLine, 0.6), "\"status\" = 'rejected'", "Rejected")
+    layer.setRenderer(QgsRuleBasedRenderer(root))
+    layer.triggerRepaint()
+
+
+def style_candidates(layer: QgsVectorLayer) -> None:
+    layer.setRenderer(QgsSingleSymbolRenderer(_outline("#ff9df0", 0.3, Qt.PenStyle.DashLine, 0.65)))
+
+
+def style_checked_areas(layer: QgsVectorLayer) -> None:
+    symbol = {"color": "0,200,150,28", "outline_color": "0,200,150,150", "outline_width": "0.25"}
+    layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(symbol)))
+
+
+def style_unsearched(layer: QgsVectorLayer) -> None:
+    symbol = {"color": "160,160,160,170", "style": "b_diagonal", "outline_color": "160,160,160,170"}
+    layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(symbol)))
+
+
+def _is_one_of(class_names: Iterable[str]) -> str:
+    names = ", ".join(QgsExpression.quotedString(name) for name in sorted(set(class_names)))
+    return f'"class" IN ({names})' if names else "FALSE"
+
+
+def _outline(
+    colour: str, width_mm: float, dashes: Qt.PenStyle = Qt.PenStyle.SolidLine, opacity: float = 1
+) -> QgsFillSymbol:
+    casing = QgsSimpleLineSymbolLayer(QColor(0, 0, 0, 170), width_mm + 0.4)
+    line = QgsSimpleLineSymbolLayer(QColor(colour), width_mm, dashes)
+    for layer in (casing, line):
+        layer.setPenJoinStyle(Qt.PenJoinStyle.MiterJoin)
+    symbol = QgsFillSymbol([casing, line])
+    symbol.setOpacity(opacity)
+    return symbol
