@@ -10,6 +10,9 @@ from aqe_engine.imagery.scene import Scene, open_scene
 from aqe_engine.imagery.view import View
 from aqe_engine.reporting import Silence
 
+MIN_SIDE_PX = 0.01
+"""A label that is thinner has no area, and is left out."""
+
 
 class Checked(NamedTuple):
     """Ground on which every object of `classes` is labelled, so that the rest of it is background for them."""
@@ -41,6 +44,8 @@ class Sample:
     gsd_m: float | None = None
     outlines: Array | None = None
     """(n, 4, 2): the quadrilaterals as they were drawn, if `boxes` were fitted to such. Benchmarks score on these."""
+    rejected: tuple[Checked, ...] = ()
+    """Each box that an analyst rejected or gave another class, on its own. `checked` holds their ground as well."""
 
     def footprint(self) -> shapely.Polygon:
         """Return the window on the scene's grid."""

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.models.card import Card
-from aqe_training.evaluation.figures import GROSS_ERROR_DEG, Evaluation, angle_errors_deg
+from aqe_training.evaluation.figures import GROSS_ERROR_DEG, ONE_SIGMA, Evaluation, angle_errors_deg
 from aqe_training.evaluation.matching import HIT
 
-_ONE_SIGMA = 0.6827
 _MIN_HITS = 100
 _MIN_GROSS_ERRORS = 10
 _BOXES_A_BIN = 50
@@ -30,9 +29,9 @@ def calibrated(card: Card, evaluation: Evaluation) -> Card:
     """Return `card` with the scores and calibration that `evaluation` shows. What it is too small to show is kept."""
     hits = evaluation.angled[evaluation.angled["at50"] == HIT]
     scale = card.sigma_scale
-    if len(hits) >= _MIN_HITS:
+    if len(hits) >= _MIN_HITS and np.isfinite(hits["sigma_rad"]).all():
         in_sigmas = np.radians(angle_errors_deg(hits)) / hits["sigma_rad"]
-        scale = round(evaluation.card.sigma_scale * float(np.quantile(in_sigmas, _ONE_SIGMA)), 4) or scale
+        scale = round(evaluation.card.sigma_scale * float(np.quantile(in_sigmas, ONE_SIGMA)), 4) or scale
     outcomes = evaluation.outcomes.copy()
     outcomes["sigma_rad"] *= scale / evaluation.card.sigma_scale
     rescaled = dataclasses.replace(evaluation, outcomes=outcomes)
@@ -50,7 +49,7 @@ def calibrated(card: Card, evaluation: Evaluation) -> Card:
 def _error_curve(shown: Array) -> tuple[tuple[float, float], ...]:
     """False boxes stay in, as a reviewer cannot tell them apart beforehand; they are no angle errors."""
     is_gross = angle_errors_deg(shown) > GROSS_ERROR_DEG
-    if len(shown) < _MIN_HITS or is_gross.sum() < _MIN_GROSS_ERRORS:
+    if len(shown) < _MIN_HITS or is_gross.sum() < _MIN_GROSS_ERRORS or np.isnan(shown["sigma_rad"]).any():
         return ()
     sigmas_deg, shares = _rising_fit(np.degrees(shown["sigma_rad"].astype(float)), is_gross)
     return tuple(dict(zip(sigmas_deg.round(3).tolist(), shares.round(5).tolist(), strict=True)).items())

@@ -15,6 +15,7 @@ from aqe_training.labels.vocabulary import Vocabulary
 from aqe_training.sample import Sample
 
 GROSS_ERROR_DEG = 10
+ONE_SIGMA = 0.6827  # the share of a Gaussian within it
 _MIN_HITS = 10  # for angle figures to mean anything
 
 
@@ -88,12 +89,9 @@ class Evaluation:
         )
         all50, all75 = (100 * float(precision.sum()) / labels for _, precision in curves)
         angles = _angle_figures(self.angled[self.angled["label"] == label])
-        return ClassFigures(
-            *(labels, ap50, ap75, all50, all75),
-            **_at_threshold(self.shown[self.shown["label"] == label], labels),
-            median_angle_error_deg=angles.get("median_angle_error_deg"),
-            within_1_sigma_pct=angles.get("within_1_sigma_pct"),
-        )
+        error_deg, within_pct = angles.get("median_angle_error_deg"), angles.get("within_1_sigma_pct")
+        precision, recall, f1 = _at_threshold(self.shown[self.shown["label"] == label], labels).values()
+        return ClassFigures(labels, ap50, ap75, all50, all75, precision, recall, f1, error_deg, within_pct)
 
 
 def score(
@@ -136,11 +134,13 @@ def _angle_figures(shown: Array) -> dict[str, float]:
     figures = {
         "median_angle_error_deg": np.median(errors_deg[is_hit]),
         "gross_angle_errors_pct": 100 * is_gross[is_hit].mean(),
-        "within_1_sigma_pct": 100 * (in_sigmas < 1).mean(),
-        "within_2_sigma_pct": 100 * (in_sigmas < 2).mean(),
     }
+    ranks = {"score": shown["score"]}
+    if np.isfinite(shown["sigma_rad"]).all():
+        figures |= {f"within_{count}_sigma_pct": 100 * (in_sigmas < count).mean() for count in (1, 2)}
+        ranks["sigma"] = -shown["sigma_rad"]
     if is_gross.any():
-        for order, rank in (("sigma", -shown["sigma_rad"]), ("score", shown["score"])):
+        for order, rank in ranks.items():
             caught = is_gross[np.argsort(rank)[: len(shown) // 5]].sum()
             figures[f"gross_caught_in_worst_fifth_by_{order}_pct"] = 100 * caught / is_gross.sum()
     return {name: float(value) for name, value in figures.items()}

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import corners, from_corners
 
 
 class Shape(NamedTuple):
@@ -20,8 +23,8 @@ class Annotation:
     """Points are in the image file's pixels from its top-left corner or, if `is_relative`, in shares of its sides."""
 
     file: Path
-    image: str
-    """The image's file name, or only its stem."""
+    image_names: tuple[str, ...]
+    """What the image may be called, likeliest first: a path on the labeller's machine, a file name or a stem."""
     shapes: list[Shape]
     is_relative: bool = False
     size: tuple[float, float] | None = None
@@ -29,6 +32,10 @@ class Annotation:
     gsd_m: float | None = None
     classes: tuple[str, ...] = ()
     """The classes that the labeller looked for, where the file lists them."""
+    subset: str = ""
+    """Such as `Train` or `Validation`, where the file says."""
+    is_upright: bool = False
+    """Whether the file knows no angles, so that an oriented one for the same image takes its place."""
 
 
 def read_text(path: Path) -> str:
@@ -54,12 +61,12 @@ def is_number(text: str) -> bool:
         return False
 
 
-def numbers(texts: Iterable[str | None], file: Path, where: str) -> list[float]:
+def numbers(texts: Iterable[str | float | None], file: Path, where: str) -> list[float]:
     """Return finite numbers, or raise with the place of the first value that is not one."""
     values = []
     for text in texts:
         try:
-            value = float(text or "")
+            value = float("" if text is None else text)
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
@@ -67,3 +74,39 @@ def numbers(texts: Iterable[str | None], file: Path, where: str) -> list[float]:
             raise AqeError(f"{file}, {where}: {cause}. Correct it.")
         values.append(value)
     return values
+
+
+def turned(cx: float, cy: float, w: float, h: float, clockwise_rad: float) -> list[float]:
+    return corners(np.array([cx, cy, w, h, clockwise_rad])).ravel().tolist()
+
+
+def between(left: float, top: float, right: float, bottom: float, clockwise_rad: float = 0) -> list[float]:
+    return turned((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, clockwise_rad)
+
+
+def around(points: list[float], file: Path, where: str) -> list[float]:
+    """Return a polygon of four corners as it is, and for any other the smallest box round it."""
+    if len(points) < 6 or len(points) % 2:
+        raise AqeError(f"{file}, {where}: a polygon needs three or more points of two numbers each. Draw it again.")
+    return points if len(points) == 8 else turned(*from_corners(np.reshape(points, (1, -1, 2)))[0])
+
+
+def class_name(text: str | None, file: Path, where: str) -> str:
+    if not (name := " ".join((text or "").split())):
+        raise AqeError(f"{file}, {where} has no class. Give it one.")
+    return name
+
+
+def is_set(flag: str | None) -> bool:
+    return (flag or "").strip().lower() in ("1", "2", "1.0", "2.0", "true", "yes")
+
+
+def not_a_box(kind: str, file: Path, where: str) -> AqeError:
+    """Skipping such a shape would teach its object as background."""
+    return AqeError(f"{file}, {where} is a {kind}, which gives no box. Draw a box or a polygon instead, or remove it.")
+
+
+def stated_size(width: object, height: object) -> tuple[float, float] | None:
+    """Return an image's size as a label file gives it. Some tools leave it out, or write zeros."""
+    sides = [float(str(side)) if is_number(str(side)) else 0 for side in (width, height)]
+    return (sides[0], sides[1]) if all(sides) else None

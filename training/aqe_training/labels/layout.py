@@ -8,10 +8,12 @@ from typing import Any
 import yaml
 
 from aqe_engine.errors import AqeError
-from aqe_training.labels.annotation import numbered_lines, read_text
+from aqe_training.labels.annotation import Annotation, numbered_lines, read_text
 
 _SPLIT_FOLDER = re.compile(r"(?:.*[-_ ])?(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:\d+|set|images))?", re.I)
+_SPLITS = ("test", "val", "train")  # the last wins: one folder named for both leaves no validation data
 _CLASS_LISTS = ("classes.txt", "obj.names")
+_YAML = (".yaml", ".yml")
 _LEVELS_ABOVE = 2  # `labels/val` is read with the data.yaml of the set that it belongs to
 
 
@@ -22,30 +24,34 @@ class Layout:
     listed: dict[Path | str, str] = field(default_factory=dict)
     """The split of folders, image files and image stems."""
 
-    def split_of(self, image: Path, label: Path) -> str:
+    def split_of(self, image: Path, annotation: Annotation) -> str:
         """Return `train`, `val` or `test`."""
-        keys: list[Path | str] = [image, *image.parents, image.stem] if self.listed else []
+        keys: list[Path | str] = [image, *image.parents, image.stem, image.name] if self.listed else []
         if split := next((self.listed[key] for key in keys if key in self.listed), None):
             return split
-        folders = [part for path in (image, label) for part in path.parent.parts[len(self.root.parts) :]]
-        return next((match[1].lower() for part in folders if (match := _SPLIT_FOLDER.fullmatch(part))), "train")
+        folders = [part for path in (image, annotation.file) for part in path.parent.parts[len(self.root.parts) :]]
+        return next(
+            (match[1].lower() for part in (*folders, annotation.subset) if (match := _SPLIT_FOLDER.fullmatch(part))),
+            "train",
+        )
 
 
 def read_layout(root: Path, files: list[Path]) -> Layout:
     layout = Layout(root)
     above = [path for folder in root.parents[:_LEVELS_ABOVE] for path in _declarations_in(folder)]
-    inside = [path for path in files if path.suffix.lower() in (".yaml", ".yml") or path.name.lower() in _CLASS_LISTS]
+    inside = [path for path in files if path.suffix.lower() in _YAML or path.name.lower() in _CLASS_LISTS]
     declared = {path: names for path in inside if (names := _names(path))}
     if len({tuple(names.items()) for names in declared.values()}) > 1:
         raise AqeError(f"{' and '.join(map(str, declared))} list different classes. Name one data set's own folder.")
-    layout.names = next(iter(declared.values()), None) or next(filter(None, map(_names, above)), {})
+    layout.names = next(filter(None, map(_names, [*declared, *above])), layout.names)
 
-    # Training is last, and so wins: a set that names one folder for both has no validation data.
-    for split in ("test", "val", "train"):
-        for path in files:
-            if path.name.lower() == f"{split}.txt" and "imagesets" in str(path.parent).lower():
-                layout.listed |= {line.split()[0]: split for _, line in numbered_lines(read_text(path))}
-            elif path in declared and path.suffix.lower() != ".txt" and path.name.lower() not in _CLASS_LISTS:
+    image_sets = [path for path in files if path.stem in _SPLITS and "imagesets" in str(path.parent).lower()]
+    for split in _SPLITS:
+        for path in image_sets:
+            if path.stem == split:
+                layout.listed |= {Path(line).name: split for _, line in numbered_lines(read_text(path))}
+        for path in declared:
+            if path.suffix.lower() in _YAML:
                 layout.listed |= dict.fromkeys(_entries(path, split), split)
     return layout
 
@@ -56,12 +62,12 @@ def _declarations_in(folder: Path) -> list[Path]:
 
 def _names(path: Path) -> dict[int, str]:
     if path.name.lower() in _CLASS_LISTS:
-        return dict(enumerate(line.strip() for line in read_text(path).rstrip().split("\n") if line))
+        return dict(enumerate(filter(None, map(str.strip, read_text(path).split("\n")))))
     names = _settings(path).get("names", [])
-    pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    if isinstance(names, str) or not all(str(i).isdigit() and isinstance(name, str) for i, name in list(pairs)):
+    pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
+    if isinstance(names, str) or not all(str(i).isdecimal() and isinstance(name, str) for i, name in pairs):
         raise AqeError(f"{path}: `names` must be a list of class names, or a name for each number.")
-    return dict(sorted((int(i), name) for i, name in (names.items() if isinstance(names, dict) else enumerate(names))))
+    return dict(sorted((int(i), name) for i, name in pairs))
 
 
 def _settings(path: Path) -> dict[str, Any]:

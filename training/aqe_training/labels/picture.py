@@ -14,9 +14,10 @@ from aqe_engine.imagery.view import View
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.annotation import Annotation
 from aqe_training.labels.vocabulary import Vocabulary
-from aqe_training.sample import Checked, Sample
+from aqe_training.labels.windows import cut
+from aqe_training.sample import MIN_SIDE_PX, Checked, Sample
 
-_MIN_SIDE_PX = 0.01
+_MAX_PIXELS, _WINDOW_PX = 5000**2, 2048  # a larger image is cut into windows
 _ROBOFLOW_COPY = re.compile(r"(_[a-z]{3,4})?\.rf\.\w+$", re.IGNORECASE)
 _DOTA_CROP = re.compile(r"(?<=^P\d{4})_.*|__[\d.]+__\d+___\d+$")
 
@@ -26,16 +27,26 @@ def place_of(stem: str) -> str:
     return _DOTA_CROP.sub("", _ROBOFLOW_COPY.sub("", stem))
 
 
+def own_grid(image: str | Path, source: Source) -> Scene:
+    """Return the grid that a sample without a view is read on, without the cost of choosing bands and a stretch."""
+    gsd_m = float(np.hypot(*source.pixel_on_ground().T).max()) if source.crs else None
+    return Scene(image, View((1,), gsd_m=gsd_m), source)
+
+
 def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, report: Reporter) -> list[Sample]:
     """Return an image that is fully labelled for the vocabulary's classes."""
     source = Source(str(image), None)
-    gsd_m = float(np.hypot(*source.pixel_on_ground().T).min()) if source.crs else None
-    with Scene(image, View((1,), gsd_m=gsd_m), source) as scene:
+    with own_grid(image, source) as scene:
+        if source.file.driver == "JPEG" and source.file.tags().get("EXIF_Orientation", "1") not in ("0", "1"):
+            raise AqeError(
+                f"{image} has an EXIF rotation, which some labelling tools apply and others do not. "
+                "Save it again the way up that it was labelled."
+            )
         outlines = _in_file_pixels(annotation, image, (source.file.width, source.file.height))
         if source.crs:
             outlines = _on_grid(outlines, scene)
     boxes = from_corners(outlines)
-    has_area = boxes[:, 2:4].min(1) > _MIN_SIDE_PX
+    has_area = boxes[:, 2:4].min(1) > MIN_SIDE_PX
     if not has_area.all():
         report.warning(f"{annotation.file}: {(~has_area).sum()} labels of {image.name} have no area and are left out.")
     whole = Sample(
@@ -48,21 +59,23 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
         names=vocabulary.spelt(shape.name for shape in annotation.shapes)[has_area],
         difficult=np.array([shape.difficult for shape in annotation.shapes], bool)[has_area],
         checked=(Checked(shapely.box(0, 0, scene.width, scene.height), frozenset(vocabulary.classes)),),
-        gsd_m=gsd_m or annotation.gsd_m,
+        gsd_m=scene.view.gsd_m or annotation.gsd_m,
         outlines=outlines[has_area],
     )
-    return [whole]
+    return [whole] if scene.width * scene.height <= _MAX_PIXELS else cut(whole, _WINDOW_PX)
 
 
 def _in_file_pixels(annotation: Annotation, image: Path, size: tuple[int, int]) -> Array:
     points = np.array([shape.points for shape in annotation.shapes], float).reshape(-1, 4, 2)
     if annotation.is_relative:
         return points * size
-    if annotation.size and all(annotation.size) and annotation.size != size:
+    if annotation.size and annotation.size != size:
         raise AqeError(
             f"{annotation.file} labels an image of {annotation.size[0]:g} x {annotation.size[1]:g} pixels, but {image} "
             f"has {size[0]} x {size[1]}. Use the image as it was labelled, neither resized nor turned."
         )
+    if len(points) and np.ptp(points, axis=1).max() < 1 and points.max() < 2:
+        raise AqeError(f"The labels in {annotation.file} look like shares of the image's sides. Give them in pixels.")
     if len(points) and ((points.min(1) >= size) | (points.max(1) <= 0)).any(1).all():
         raise AqeError(f"Every label in {annotation.file} lies outside {image}. They must be in that image's pixels.")
     return points

@@ -18,7 +18,7 @@ def read(file: Path, lines: list[tuple[int, str]]) -> Annotation:
                 gsd_m = float(header[2])
         else:
             shapes.append(_shape(line, file, f"line {number}"))
-    return Annotation(file, file.stem, shapes, gsd_m=gsd_m)
+    return Annotation(file, (file.stem,), shapes, gsd_m=gsd_m)
 
 
 def write(shapes: list[Shape], gsd_m: float | None) -> str:

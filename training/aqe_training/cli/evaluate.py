@@ -1,0 +1,70 @@
+"""`aqe evaluate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from aqe_engine.cli.console import Console, table, with_console
+from aqe_engine.cli.detect import device_option, model_option, overwrite_option
+from aqe_engine.cli.standby import import_engine
+from aqe_engine.errors import AqeError
+from aqe_engine.options import MIN_SCORE, parse_options
+from aqe_engine.staging import refuse_existing, refuse_unwritable, staged
+
+
+@click.command()
+@click.argument("data", type=click.Path(path_type=Path))
+@model_option
+@click.option("--report", type=click.Path(path_type=Path), metavar="HTML", help="Also write curves and mistakes.")
+@click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="For all figures but AP.")
+@click.option("--thorough", is_flag=True, help="Search as `aqe detect --thorough` does.")
+@device_option
+@click.option("--precision", type=click.Choice(["auto", "float32"]), default="auto", help="auto: int8 or float16.")
+@overwrite_option
+@with_console
+def evaluate(console: Console, data: Path, report: Path | None, overwrite: bool, **given: Any) -> None:
+    """Score a model on a review or a labelled folder: on its validation split, if it has one."""
+    import_engine()
+    from aqe_engine.models.card import class_key
+    from aqe_engine.models.catalogue import find_model
+    from aqe_engine.search.runner import choose_device
+    from aqe_training import evaluation
+    from aqe_training.evaluation.tables import class_rows, summary_lines
+    from aqe_training.labels import read_labels
+
+    options = parse_options(given)
+    model = find_model(options.model, choose_device(options.device))
+    if report:
+        if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+            raise AqeError(f"The report is a web page, so {report.name} must be a file that ends in .html.")
+        refuse_existing(report, overwrite=overwrite)
+        refuse_unwritable(report)
+    labels = read_labels(data, console)
+    samples = labels.val or labels.train
+    if labels.val and labels.train:
+        console.note(f"Scoring the validation split: {len(labels.val)} images.")
+    counted = {name for sample in samples for name in sample.names[~sample.difficult].tolist()}
+    if not counted:
+        raise AqeError(f"{data} holds no labelled object to score against. Label some, or accept some in the review.")
+    if unknown := sorted(name for name in counted if class_key(name) not in map(class_key, model.card.names)):
+        console.warning(f"The model {model.card.name} does not know, and so scores 0 on: {', '.join(unknown)}.")
+    if not any(
+        area.area > 0.5 * sample.window[2] * sample.window[3] for sample in samples for area, _ in sample.checked
+    ):
+        console.warning("Little ground is checked, so most missed objects and false boxes cannot count.")
+
+    result = evaluation.evaluate(model, samples, options, console)
+    if report:
+        from aqe_training.evaluation.report import render_report
+
+        with staged(report) as page:
+            page.write_text(render_report(result, data.resolve().name), encoding="utf-8")
+    lines = [
+        table(class_rows(result)),
+        "",
+        *summary_lines(result),
+        *([f"The report is in {report}."] if report else []),
+    ]
+    classes = [{"name": name, **figures._asdict()} for name, figures in result.per_class.items()]
+    console.result("\n".join(lines), model=model.card.name, scores=result.scores(), classes=classes, report=report)

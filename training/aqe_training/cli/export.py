@@ -1,0 +1,36 @@
+"""`aqe export`."""
+
+from pathlib import Path
+
+import click
+
+from aqe_engine.cli.console import Console, with_console
+from aqe_engine.cli.detect import overwrite_option
+from aqe_engine.cli.standby import import_engine
+
+
+@click.command()
+@click.argument("review", type=click.Path(path_type=Path), metavar="REVIEW.gpkg")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="A .geojson, .gpkg, .shp, .fgb, .kml or .csv file, or a folder for chips.",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["geojson", "dota", "yolo-obb"], case_sensitive=False),
+    help="dota and yolo-obb cut training chips. [default: by the output's extension]",
+)
+@overwrite_option
+@with_console
+def export(console: Console, review: Path, output: Path, kind: str | None, overwrite: bool) -> None:
+    """Export a review's boxes, or training data cut from it."""
+    import_engine()
+    from aqe_training.export import export_review
+
+    written, left_out = export_review(review, output, kind, console, overwrite=overwrite)
+    lines = [f"Boxes written to {output}: {written}", *(f"Left out, {why}: {n}" for why, n in left_out.items())]
+    console.result("\n".join(lines), output=output, written=written, left_out=dict(left_out))

@@ -1,0 +1,36 @@
+"""A review as other software reads it: its boxes as vectors, or its decisions as training chips."""
+
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from aqe_engine.errors import AqeError
+from aqe_engine.reporting import Reporter
+from aqe_engine.results.record import read_runs
+from aqe_engine.results.vectors import driver_for, write_boxes
+from aqe_engine.staging import refuse_existing, refuse_input, refuse_unwritable, staged
+from aqe_training.labels.decisions import query
+
+
+class Exported(NamedTuple):
+    written: int
+    left_out: Counter[str]
+
+
+def export_review(review: Path, output: Path, kind: str | None, report: Reporter, *, overwrite: bool) -> Exported:
+    """Write chips if `kind` is `dota` or `yolo-obb`, and otherwise the vector format that `output` ends in."""
+    refuse_input(output, [review, *(run.source for run in read_runs(review).values())])
+    refuse_existing(output, overwrite=overwrite)
+    refuse_unwritable(output)
+    if kind in ("dota", "yolo-obb"):
+        from aqe_training.export.chip_set import write_chip_set
+
+        return Exported(*write_chip_set(review, output, kind, report))
+    if not output.suffix or output.is_dir():
+        raise AqeError(f"Name a file, such as {output.stem or 'boxes'}.geojson, or give --format dota or yolo-obb.")
+    if driver_for(output) != "GeoJSON" and kind == "geojson":
+        raise AqeError(f"--format geojson needs a name that ends in .geojson, not {output.name}.")
+    with staged(output) as path:
+        write_boxes(review, path)
+    ((total, rejected),) = query(review, "SELECT count(*), total(status = 'rejected') FROM detections")
+    return Exported(total - int(rejected), +Counter(rejected=int(rejected)))

@@ -1,0 +1,113 @@
+"""A folder of training chips with DOTA or YOLO-OBB labels."""
+
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import yaml
+
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import corners
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.reporting import Reporter
+from aqe_engine.search.runner import cores
+from aqe_engine.staging import staged
+from aqe_training.export.chips import Chip, cut_chips
+from aqe_training.labels.annotation import Shape
+from aqe_training.labels.formats import dota, yolo
+from aqe_training.labels.review import Review, read_review
+from aqe_training.labels.split import hold_out
+from aqe_training.sample import Sample
+
+_LABEL_FOLDERS = {"dota": "labelTxt", "yolo-obb": "labels"}
+_OUR_FILES = re.compile(r"(images|labels|labelTxt)/.+__x\d+_y\d+\.(png|txt)|data\.yaml|(classes|train|val)\.txt")
+
+
+def write_chip_set(path: Path, output: Path, kind: str, report: Reporter) -> tuple[int, Counter[str]]:
+    """Return how many boxes were written, and how many were not, by reason."""
+    if output.is_file():
+        raise AqeError(f"{output} is a file, and chips need a folder. Choose another name.")
+    review = read_review(path, report)
+    classes = _classes(review)
+    scenes = _named_apart(review).scenes
+    chips = [list(cut_chips(scene, frozenset(classes))) for scene in scenes]
+    samples = [chip.sample for each in chips for chip in each]
+    if not samples:
+        raise AqeError(f"{path.name} has nothing to export yet. Accept, correct or add some boxes, or check an area.")
+    if not any(each.checked for each in samples):
+        report.warning(
+            "No ground is checked for every exported class, so the chips show the boxes alone, on black. "
+            "Sweep some areas to give them background."
+        )
+
+    earlier = {name for name in _files_in(output) if _OUR_FILES.fullmatch(name)}
+    with staged(output) as folder:
+        (folder / "images").mkdir(parents=True)
+        (folder / _LABEL_FOLDERS[kind]).mkdir()
+        for sample in samples:
+            _write(folder / _LABEL_FOLDERS[kind] / f"{sample.name}.txt", _labels(sample, kind, classes))
+        _write(folder / "classes.txt", "".join(f"{name}\n" for name in classes))
+        if kind == "yolo-obb":
+            _write_data_yaml(folder, samples, classes)
+        done = 0
+        for reviewed, its_chips in zip(scenes, chips, strict=True):
+            with reviewed.whole.scene() as scene, ThreadPoolExecutor(cores()) as pool:
+                for _ in pool.map(lambda chip: _write_picture(chip, scene, folder), its_chips):
+                    done += 1
+                    report.progress("Cutting chips", done, len(samples))
+        earlier -= set(_files_in(folder))
+    for name in earlier:  # an earlier export's, whose labels may since have been corrected
+        (output / name).unlink()
+    return sum(len(sample.boxes) for sample in samples), review.left_out
+
+
+def _classes(review: Review) -> tuple[str, ...]:
+    """Return the known classes, which keeps their numbers stable, less any that the checked areas are silent about."""
+    swept = {name for scene in review.scenes for _, classes in scene.swept for name in classes}
+    labelled = {name for scene in review.scenes for name in scene.whole.names.tolist()}
+    return tuple(name for name in review.known if not swept or name in swept | labelled)
+
+
+def _named_apart(review: Review) -> Review:
+    """Give the rasters names that differ, and that any file system and any label reader takes."""
+    taken, scenes = set(), []
+    for scene in review.scenes:
+        name = re.sub(r"[^\w-]", "_", scene.whole.name)
+        while name.casefold() in taken:
+            name += "_"
+        taken.add(name.casefold())
+        scenes.append(scene._replace(whole=replace(scene.whole, name=name)))
+    return review._replace(scenes=scenes)
+
+
+def _labels(sample: Sample, kind: str, classes: tuple[str, ...]) -> str:
+    shapes = list(map(Shape, sample.names.tolist(), corners(sample.boxes).reshape(-1, 8).tolist()))
+    return dota.write(shapes, sample.gsd_m) if kind == "dota" else yolo.write(shapes, classes, sample.window[2:])
+
+
+def _write_data_yaml(folder: Path, samples: list[Sample], classes: tuple[str, ...]) -> None:
+    val = {sample.name for sample in hold_out(samples)[1]}
+    lists = {"train.txt": [each.name for each in samples if each.name not in val], "val.txt": sorted(val)}
+    for file, names in lists.items():
+        if names:
+            _write(folder / file, "".join(f"./images/{name}.png\n" for name in names))
+    # Ultralytics insists on validation images, even where there is only one place.
+    settings = {"train": "train.txt", "val": "val.txt" if val else "train.txt", "names": dict(enumerate(classes))}
+    _write(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+
+
+def _write_picture(chip: Chip, scene: Scene, folder: Path) -> None:
+    pixels = cv2.cvtColor(scene.read(*chip.sample.window), cv2.COLOR_RGB2BGR)
+    pixels *= chip.is_visible()[..., None]
+    (folder / "images" / f"{chip.sample.name}.png").write_bytes(cv2.imencode(".png", pixels)[1].tobytes())
+
+
+def _write(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for pattern in ("*", "*/*") for path in folder.glob(pattern)]

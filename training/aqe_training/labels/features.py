@@ -1,0 +1,63 @@
+"""Polygons with attributes, as a vector file holds them."""
+
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyogrio
+import shapely
+
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import Array, from_polygons
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.search.area import to_grid
+
+EXAMPLE_STATUSES = ("accepted", "corrected", "added")
+UNREADABLE = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError)
+
+
+class Features(NamedTuple):
+    """A layer's features. A missing geometry is an empty polygon, and field names are in lower case."""
+
+    fids: Array
+    geometries: Array
+    fields: dict[str, Array]
+    crs: str | None
+
+    def text(self, field: str) -> Array:
+        """Return a field's values as tidy text, which is empty for null."""
+        values = self.fields[field].tolist()
+        tidy = {value: " ".join(str(value).split()) for value in set(values) if value is not None and value == value}
+        return np.array([tidy.get(value, "") for value in values], str)
+
+
+def read_features(path: Path, layer: str, fields: list[str] | None = None) -> Features:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # GDAL's, about a file that it reads all the same
+            meta, fids, wkb, columns = pyogrio.raw.read(path, layer, columns=fields, force_2d=True, return_fids=True)
+    except UNREADABLE as error:
+        raise unreadable(path, error) from error
+    geometries = shapely.from_wkb(wkb, on_invalid="fix")
+    geometries[shapely.is_missing(geometries)] = shapely.Polygon()
+    return Features(fids, geometries, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)), meta["crs"])
+
+
+def unreadable(path: Path, error: Exception) -> AqeError:
+    return AqeError(f"{path} cannot be read as a vector file: {str(error).split(';')[0]}")
+
+
+def on_grid(geometries: Array, crs: str | None, scene: Scene) -> Array:
+    """Return geometries in a scene's pixels. Those that have no place in its CRS become empty."""
+    with np.errstate(invalid="ignore"):
+        placed = to_grid(geometries, crs, scene)
+    placed[~np.isfinite(shapely.bounds(placed)).all(1)] = shapely.Polygon()
+    return placed
+
+
+def boxes_in(scene: Scene, polygons: Array) -> tuple[Array, Array]:
+    """Return the box round each of a scene's polygons, and whether it has an area and its centre in the scene."""
+    boxes, has_area = np.zeros((len(polygons), 5)), shapely.area(shapely.convex_hull(polygons)) > 0
+    if has_area.any():
+        boxes[has_area] = from_polygons(polygons[has_area])
+    return boxes, has_area & ((boxes[:, :2] >= 0) & (boxes[:, :2] <= (scene.width, scene.height))).all(1)

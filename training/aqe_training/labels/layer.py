@@ -1,0 +1,126 @@
+"""Any polygon layer, with the rasters that lie under it."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyogrio
+import shapely
+
+from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.ground import is_on_earth
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.imagery.source import RASTER_SUFFIXES, Source
+from aqe_engine.reporting import Reporter
+from aqe_training.labels.annotation import is_set
+from aqe_training.labels.features import (
+    EXAMPLE_STATUSES,
+    UNREADABLE,
+    Features,
+    boxes_in,
+    on_grid,
+    read_features,
+    unreadable,
+)
+from aqe_training.labels.folder import files_under
+from aqe_training.labels.picture import own_grid
+from aqe_training.labels.vocabulary import Vocabulary
+from aqe_training.labels.windows import blocks_holding, cut
+from aqe_training.sample import Checked, Sample
+
+_CLASS_FIELDS = ("class", "class_name", "classname", "label", "category")
+_REVIEW_STATUSES = (*EXAMPLE_STATUSES, "unreviewed", "rejected")
+
+
+class Rasters:
+    """The rasters in and under a folder. Each is opened once, however many layers ask."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._paths = [path for path in files_under(folder) if path.suffix.lower() in RASTER_SUFFIXES]
+
+    def beside(self, layer: Path) -> list[Scene]:
+        """Return the rasters named as the layer's file is or, without any, all that have a CRS."""
+        return [_grid(path) for path in self._paths if path.stem.casefold() == layer.stem.casefold()] or self._placed
+
+    @cached_property
+    def _placed(self) -> list[Scene]:
+        scenes = []
+        for path in self._paths:
+            try:
+                scenes.append(_grid(path))
+            except RasterError:
+                continue  # if it was the one meant, its polygons are reported as lying on no raster
+        return [scene for scene in scenes if scene.crs]
+
+
+def read_layers(path: Path, rasters: Rasters, report: Reporter) -> list[Sample]:
+    """Return windows round a file's polygons. A block of ground that holds one is taken to be fully labelled."""
+    features, names = _polygons(path, report)
+    is_label, is_complete = np.ones(len(names), bool), True
+    if "status" in features.fields and np.isin(features.text("status"), _REVIEW_STATUSES).all():
+        is_label, is_complete = np.isin(features.text("status"), EXAMPLE_STATUSES), False
+        report.note(f"{path.name} is a review's export, so only its {is_label.sum()} decided boxes are labels.")
+    flags = features.text("difficult") if "difficult" in features.fields else np.full(len(names), "")
+    difficult, vocabulary = np.array([is_set(flag) for flag in flags], bool), Vocabulary(np.unique(names).tolist())
+
+    samples, homes = [], np.full(len(names), "", object)
+    for scene in rasters.beside(path):
+        boxes, is_inside = _placed(features, is_label, scene)
+        if rivals := set(homes[is_inside]) - {""}:
+            raise AqeError(f"{path.name} lies on both {min(rivals)} and {scene.name}. Name it as its raster is named.")
+        if is_inside.any():
+            homes[is_inside] = scene.name
+            size, stem = (scene.width, scene.height), Path(scene.name).stem
+            ground = shapely.union_all(blocks_holding(shapely.points(boxes[:, :2]), size))
+            checked = (Checked(ground, frozenset(vocabulary.classes)),) if is_complete else ()
+            labels = boxes, vocabulary.spelt(names[is_inside]), difficult[is_inside], checked
+            samples += cut(Sample(stem, stem, scene.path, None, (0, 0, *size), *labels, scene.view.gsd_m))
+    if is_label.any() and not samples:
+        raise AqeError(
+            f"The polygons of {path} lie on no raster in or under {rasters.folder}. "
+            "Put their raster there, and check that both have the right CRS."
+        )
+    if lost := int((is_label & (homes == "")).sum()):
+        report.warning(f"{path.name}: polygons off the imagery or without area are left out: {lost}.")
+    return samples
+
+
+def _grid(path: Path) -> Scene:
+    with own_grid(path, Source(str(path), None)) as scene:
+        return scene
+
+
+def _placed(features: Features, is_label: Array, scene: Scene) -> tuple[Array, Array]:
+    """Return the boxes of the labels that are centred in a scene, and which features those are."""
+    if features.crs and is_on_earth(features.crs) and scene.crs and not is_on_earth(scene.crs):
+        return np.zeros((0, 5)), np.zeros_like(is_label)
+    polygons = on_grid(features.geometries, features.crs, scene)
+    is_inside = is_label & shapely.intersects(shapely.box(0, 0, scene.width, scene.height), shapely.envelope(polygons))
+    boxes, is_centred = boxes_in(scene, polygons[is_inside])
+    is_inside[is_inside] = is_centred
+    return boxes[is_centred], is_inside
+
+
+def _polygons(path: Path, report: Reporter) -> tuple[Features, Array]:
+    """Return a file's one layer of polygons, and each one's class."""
+    try:
+        layers = [(name, read_features(path, name)) for name, kind in pyogrio.list_layers(path) if kind]
+    except UNREADABLE as error:
+        raise unreadable(path, error) from error
+    layers = [(name, each) for name, each in layers if shapely.area(shapely.convex_hull(each.geometries)).any()]
+    layers = [(name, each) for name, each in layers if (shapely.get_dimensions(each.geometries) == 2).all()]
+    if len(layers) != 1:
+        found = (
+            f"several layers of polygons ({', '.join(name for name, _ in layers)})" if layers else "no polygon layer"
+        )
+        raise AqeError(f"{path} holds {found}. Save the labels, all as polygons, in a file of their own.")
+    name, features = layers[0]
+    if not (field := next((each for each in _CLASS_FIELDS if each in features.fields), None)):
+        report.warning(f"{path.name} has no field named `class` or `label`, so all its polygons are of class {name}.")
+        return features, np.full(len(features.fids), name)
+    names = features.text(field)
+    if (names == "").any():
+        raise AqeError(f"{path}, feature {features.fids[names == ''][0]} has no {field}. Give it one, or remove it.")
+    return features, names
