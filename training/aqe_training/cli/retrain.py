@@ -1,0 +1,61 @@
+"""`aqe retrain`."""
+
+from pathlib import Path
+
+import click
+
+from aqe_engine.cli.console import Console, table, with_console
+from aqe_engine.cli.detect import device_option
+from aqe_training.retraining.time_limit import TimeLimit
+
+_PATH = click.Path(path_type=Path)
+_MOST_MINUTES = 7 * 24 * 60
+_VERDICTS = {
+    "better": "The new model is better.",
+    "not better": "The new model is not better.",
+    "too few labels": "There are too few labels to tell which model is better.",
+}
+
+
+@click.command()
+@click.argument("data", type=_PATH, nargs=-1, required=True)
+@click.option("-o", "--output", type=_PATH, required=True, metavar="DIR", help="The model folder to make.")
+@click.option("--model", metavar="NAME|DIR", help="The model to start from. [default: as for detect]")
+@click.option(
+    "--minutes",
+    type=click.FloatRange(0, _MOST_MINUTES, min_open=True),
+    default=10,
+    show_default=True,
+    help="The time that the whole command may take.",
+)
+@device_option
+@with_console
+def retrain(
+    console: Console, data: tuple[Path, ...], output: Path, model: str | None, minutes: float, device: str
+) -> None:
+    """Teach a model from reviews or labelled folders, keeping what it knows, and compare old with new."""
+    limit = TimeLimit(60 * minutes)
+
+    from aqe_engine.models.catalogue import find_model
+    from aqe_engine.options import parse_options
+    from aqe_engine.search.runner import choose_device, require_torch
+    from aqe_training.labels import read_labels
+
+    require_torch("Retraining")
+
+    from aqe_training.fitting.finish import refuse_existing_model
+    from aqe_training.retraining import run
+
+    refuse_existing_model(output)
+    parent = find_model(model, choose_device(device))
+    sets = [read_labels(path, console) for path in {path.resolve(): path for path in data}.values()]
+    verdict, summary, classes = run.retrain(sets, parent, output, limit, parse_options({"device": device}), console)
+    rows = [[("–" if cell is None else cell) for cell in each] for each in classes]
+    console.result(
+        f"{table([('class', 'labels', 'old AP50', 'new AP50'), *rows])}\n\n{_VERDICTS[verdict]} {summary}\n"
+        f"The model is in {output}. Use it with --model, or list it by name with `aqe models add`.",
+        output=output,
+        verdict=verdict,
+        summary=summary,
+        classes=[each._asdict() for each in classes],
+    )
