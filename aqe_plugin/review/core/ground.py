@@ -107,7 +107,8 @@ class Ground:
     def box(self, geometry: QgsGeometry) -> Box:
         """Return the smallest box round any shape."""
         frame = self.frame(Box.at(geometry.boundingBox().center()))
-        hull = [frame.offset(QgsPointXY(vertex)) for vertex in geometry.convexHull().vertices()]
+        outline = geometry.convexHull()  # named, as QGIS frees a geometry whose vertices are still being read
+        hull = [frame.offset(QgsPointXY(vertex)) for vertex in outline.vertices()]
         # One side of the smallest box lies along an edge of the hull.
         azimuths = [math.degrees(math.atan2(b[0] - a[0], b[1] - a[1])) for a, b in zip(hull, hull[1:])]
         fit = min((_fit(hull, azimuth) for azimuth in azimuths or [0.0]), key=lambda box: box.length * box.width)
