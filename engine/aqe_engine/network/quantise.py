@@ -7,6 +7,7 @@ Convolutions, and what lies between them, are in int8. The last projections and 
 import copy
 import logging
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from torch.nn import functional as F
 
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.models.card import Architecture
+from aqe_engine.network.branched import CORRECTED
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.export import export_onnx
 from aqe_engine.network.rounding import LEVELS, input_moments, rounded
@@ -36,15 +38,15 @@ def can_quantise(architecture: Architecture) -> bool:
     return architecture.host == "dense" and architecture.backbone.startswith("mobilenetv4_conv")
 
 
-def export_int8(network: DenseDetector, path: Path, pictures: Array, parent: Path | None = None) -> None:
+def export_int8(
+    network: DenseDetector, path: Path, pictures: Array, parent: Path | None = None, retrained: Collection[str] = ()
+) -> None:
     """Write the int8 graph, fitted to (N, H, W, 3) `pictures` like those that the network will see.
 
     If the network only adds to a frozen parent, give the `parent`'s int8 file: what they share is then taken from it,
-    and not fitted to the new pictures, which show none of what the parent knows.
+    and not fitted to the new pictures, which show none of what the parent knows. Name the branches `retrained`.
     """
-    inherited = (
-        {each.name: onnx.numpy_helper.to_array(each) for each in onnx.load(parent).graph.initializer} if parent else {}
-    )
+    inherited = _inheritance(parent, retrained) if parent else {}
     with tempfile.TemporaryDirectory() as folder, staged(path) as target:
         source = Path(folder) / "rounded.onnx"
         export_onnx(_rounded_network(network, pictures, inherited), source)
@@ -67,6 +69,15 @@ def export_int8(network: DenseDetector, path: Path, pictures: Array, parent: Pat
         finally:
             logging.disable(logging.NOTSET)
         onnx.save(_fed_with_bytes(onnx.load(target), nodes[0].input[0]), target)
+
+
+def _inheritance(parent: Path, retrained: Collection[str]) -> dict[str, Array]:
+    """Return the parent's int8 weights and ranges by name, less those of the branches that have changed since."""
+    stale = tuple(prefix for name in retrained for prefix in (f"network.branches.{name}.", f"/network/{name}/"))
+    stored = onnx.load(parent).graph.initializer
+    kept = {each.name: onnx.numpy_helper.to_array(each) for each in stored if not each.name.startswith(stale)}
+    # The corrected branch stays near the original and meets all that it does, so it needs the original's ranges.
+    return {name.replace("/network/", f"/network/{CORRECTED}/"): value for name, value in kept.items()} | kept
 
 
 class _WideStem(nn.Module):

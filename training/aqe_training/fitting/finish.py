@@ -1,6 +1,6 @@
 """From a trained network to a complete model folder."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import cast
 from typing import cast
@@ -31,11 +31,17 @@ def refuse_existing_model(folder: Path) -> None:
 
 
 def write_model(
-    network: Detector, card: Card, folder: Path, samples: Sequence[Sample], frozen_parent: Model | None = None
+    network: Detector,
+    card: Card,
+    folder: Path,
+    samples: Sequence[Sample],
+    frozen_parent: Model | None = None,
+    retrained: Collection[str] = (),
 ) -> Model:
     """Write the weights, the card and the ONNX files that the network has. The int8 one is fitted to `samples`.
 
-    Give `frozen_parent` if the network only adds to it: what they share then stays exactly as it was in int8 too.
+    Give `frozen_parent` if the network only adds to it, or changes the branches `retrained`: the rest then stays
+    exactly as it was in int8 too.
     """
     folder.mkdir(exist_ok=True)
     save_weights(network, folder / WEIGHTS)
@@ -48,5 +54,5 @@ def write_model(
     if can_quantise(card.architecture) and (inherited is None or inherited.exists()):
         crops = Crops(samples, card, _RANGE_CROPS, torch.device("cpu"))
         pictures = [crops.batch(step).pixels.round().byte().numpy() for step in range(_RANGE_BATCHES)]
-        export_int8(cast(DenseDetector, network), model.onnx("int8"), np.concatenate(pictures), inherited)
+        export_int8(cast(DenseDetector, network), model.onnx("int8"), np.concatenate(pictures), inherited, retrained)
     return model

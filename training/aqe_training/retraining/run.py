@@ -67,7 +67,8 @@ def retrain(
     card = replace(card, training=f"{card.training} {story}".strip())
     report.progress("Writing the model", 0, 1)
     with staged(output) as folder:
-        new = evaluate(write_model(child, card, folder, samples, parent), held_out, options, report)
+        model = write_model(child, card, folder, samples, parent, retrained=list(objective.network))
+        new = evaluate(model, held_out, options, report)
         write_card(replace(card, scores=new.scores()), folder / CARD)
     return compare(old, new, taught)
 
