@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import cast
-from typing import cast
 
 import numpy as np
 import torch
@@ -11,7 +10,6 @@ import torch
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, write_card
 from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model
-from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
 from aqe_engine.network.export import export_onnx
