@@ -1,5 +1,6 @@
 """The settings of a training run, and their TOML form. docs/training.md describes each."""
 
+from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,10 +8,9 @@ import msgspec
 from msgspec import Meta
 
 from aqe_engine.errors import AqeError
-from aqe_engine.models.card import Architecture, Positive
+from aqe_engine.models.card import Architecture, Positive, Share
 
 Count = Annotated[int, Meta(gt=0)]
-Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class CropConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,6 +37,9 @@ class OptimiserConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class LossConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sensitivity: Literal["gaussian", "quadratic", "linear", "none"] = "gaussian"
+    gamma: Annotated[float, Meta(ge=0)] = 5.0
+    auxiliary: tuple[Literal["classification", "regression"], ...] = ()
+    peak_weight: Share = 0.003
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -46,6 +49,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     teacher: str | None = None
     architecture: Architecture = Architecture()
     imagenet: bool = True
+    xi: Share = 0.1
     round_classes: tuple[str, ...] = ("storage-tank", "roundabout")
     steps: Count | None = None
     epochs: Positive | None = None
@@ -58,7 +62,14 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     loss: LossConfig = LossConfig()
 
 
-def read_config(path: Path) -> Config:
+def read_config(name_or_file: str) -> Config:
+    """Read a supplied config by its name, or a file."""
+    supplied = {path.stem: path for path in Path(str(resources.files("aqe_training") / "configs")).glob("*.toml")}
+    path = supplied.get(name_or_file, Path(name_or_file))
+    if not path.is_file():
+        raise AqeError(
+            f"There is no config {name_or_file!r}. Give a TOML file or one of: {', '.join(sorted(supplied))}."
+        )
     try:
         return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Config)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

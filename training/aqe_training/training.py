@@ -8,17 +8,21 @@ from pathlib import Path
 import msgspec
 import torch
 from msgspec.structs import replace
+from torch import nn
 
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, ObjectClass, Parent, class_key, write_card
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import CARD, Model, open_model
 from aqe_engine.network.detector import Detector
-from aqe_engine.network.weights import build_network, fold_batch_norm, load_network
+from aqe_engine.network.hosts.retinanet import RetinaNet
+from aqe_engine.network.hosts.two_stage import TwoStageDetector
+from aqe_engine.network.quantise import can_quantise
+from aqe_engine.network.weights import build_network, fold_batch_norm, load_network, with_spare_outputs
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
-from aqe_training.config import Config
+from aqe_training.config import Config, LossConfig
 from aqe_training.crops.source import Crops
 from aqe_training.evaluation import evaluate
 from aqe_training.evaluation.calibration import calibrated
@@ -26,10 +30,14 @@ from aqe_training.fitting.checkpoint import Checkpoint
 from aqe_training.fitting.description import length_limits_m, suited_gsd_m
 from aqe_training.fitting.devices import Team
 from aqe_training.fitting.finish import refuse_existing_model, write_model
-from aqe_training.fitting.loop import fit
+from aqe_training.fitting.loop import Fitted, fit
 from aqe_training.labels import LabelSet
 from aqe_training.labels.split import hold_out
 from aqe_training.objectives.dense import DenseObjective
+from aqe_training.objectives.peaks import PeakPenalty
+from aqe_training.objectives.published import AUXILIARY_WIDTHS
+from aqe_training.objectives.retinanet import RetinaObjective
+from aqe_training.objectives.two_stage import TwoStageObjective
 from aqe_training.sample import Sample
 
 MIN_BOXES = 5
@@ -41,24 +49,16 @@ def train(data: LabelSet, output: Path, config: Config, team: Team, report: Repo
     A run that was stopped goes on from its checkpoint when it is started again with the same data and settings.
     """
     refuse_existing_model(output)
-    if (boxes := sum(len(sample.boxes) for sample in data.train)) < MIN_BOXES:
-        raise AqeError(f"The data holds {boxes} labelled boxes, and training needs at least {MIN_BOXES}.")
-    samples, held_out = (data.train, data.val) if data.val else hold_out(data.train, seed=config.seed)
-    parent = find_model(config.parent) if config.parent else None
-    card = _new_card(output.resolve().name, data.classes, samples, config, parent)
-
-    torch.manual_seed(config.seed)
-    network = _from_parent(card, parent) if parent else build_network(card, imagenet=config.imagenet)
-    objective = DenseObjective(network, config.loss, _teacher(config, card, team))
+    samples, held_out = split(data, config.seed)
+    card = new_card(output.resolve().name, data.classes, samples, config)
     crops = Crops(samples, card, config.crops, team.device, config.seed * team.size + team.rank)
     partial = Path(f"{output.resolve()}.partial")
-    checkpoint = Checkpoint(partial / "checkpoint.safetensors", _fingerprint(samples, card, config))
-    fitted = fit(objective, crops, config, team, report, checkpoint)
+    fitted = fit_network(card, crops, config, team, report, partial)
     if team.rank:
         return None
 
     crops_seen = fitted.steps * config.crops.batch * team.size
-    start = parent.card.name if parent else "ImageNet weights" if config.imagenet else "random weights"
+    start = card.parent.name if card.parent else "ImageNet weights" if config.imagenet else "random weights"
     story = f"From {start}: {crops_seen:,} crops of {config.crops.size_px} px, cut from {len(samples):,} images."
     with staged(output) as folder:
         model = write_model(fitted.network, replace(card, training=story), folder, samples)
@@ -72,7 +72,32 @@ def train(data: LabelSet, output: Path, config: Config, team: Team, report: Repo
     return open_model(output)
 
 
-def _new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config: Config, parent: Model | None) -> Card:
+def split(data: LabelSet, seed: int) -> tuple[list[Sample], list[Sample]]:
+    """Return the samples to train on and those held out: the data's own or, if it names none, some of its places."""
+    if (boxes := sum(len(sample.boxes) for sample in data.train)) < MIN_BOXES:
+        raise AqeError(f"Training needs at least {MIN_BOXES} labelled boxes, and the data holds {boxes}. Label more.")
+    return (data.train, data.val) if data.val else hold_out(data.train, seed=seed)
+
+
+def fit_network(card: Card, crops: Crops, config: Config, team: Team, report: Reporter, workspace: Path) -> Fitted:
+    """Train the card's network, with a checkpoint in `workspace`. Auxiliary branches are dropped from the result."""
+    torch.manual_seed(config.seed)
+    network = _from_parent(card, find_model(config.parent)) if config.parent else _from_nothing(card, config)
+    if spare := sum(AUXILIARY_WIDTHS[name] for name in config.loss.auxiliary):
+        network = with_spare_outputs(network, card, spare)
+    objective = objective_for(network, config.loss, _teacher(config, card, team))
+    if config.loss.peak_weight and can_quantise(card.architecture):
+        objective = PeakPenalty(objective, config.loss.peak_weight)
+    checkpoint = Checkpoint(workspace / "checkpoint.safetensors", fingerprint(crops.samples, card, config))
+    fitted = fit(objective, crops, config, team, report, checkpoint)
+    return fitted._replace(network=with_spare_outputs(fitted.network, card, 0)) if spare else fitted
+
+
+def new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config: Config) -> Card:
+    parent = find_model(config.parent) if config.parent else None
+    architecture = parent.card.architecture if parent else config.architecture
+    if architecture.corrected or architecture.added:
+        raise AqeError("A retrained network cannot be trained whole. Use `aqe retrain`, or start from its original.")
     round_keys = set(map(class_key, config.round_classes))
     if parent:
         # Its classes come first and in its order, so that on the same data the two models' outputs line up.
@@ -84,11 +109,22 @@ def _new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config
         classes=tuple(
             ObjectClass(each, class_key(each) in round_keys, length_limits_m(samples, each)) for each in names
         ),
-        architecture=parent.card.architecture if parent else config.architecture,
+        architecture=architecture,
+        xi=config.xi if architecture.has_sigma else 0.0,
         gsd_m=suited_gsd_m(samples),
         terms=" ".join(dict.fromkeys(source.terms for source in sources if source.terms)),
         parent=Parent(parent.card.name, parent.hash) if parent else None,
     )
+
+
+def _from_nothing(card: Card, config: Config) -> Detector:
+    try:
+        return build_network(card, imagenet=config.imagenet)
+    except (RuntimeError, OSError) as error:
+        raise AqeError(
+            f"The backbone {card.architecture.backbone} could not be loaded: {error} Check its name and the "
+            "connection to Hugging Face, or set `parent` or `imagenet = false` in the config."
+        ) from error
 
 
 def _from_parent(card: Card, parent: Model) -> Detector:
@@ -97,13 +133,19 @@ def _from_parent(card: Card, parent: Model) -> Detector:
     known = {class_key(name): label for label, name in enumerate(parent.card.names)}
     for key, fresh in network.state_dict().items():
         if key.rsplit(".", 2)[-2] == "classes":
-            rows = [
-                state[key][known[k]] if k in known else row
-                for k, row in zip(map(class_key, card.names), fresh, strict=True)
-            ]
-            state[key] = torch.stack(rows)
+            old, new = state[key].chunk(len(parent.card.names)), fresh.chunk(len(card.names))
+            pairs = zip(map(class_key, card.names), new, strict=True)
+            state[key] = torch.cat([old[known[name]] if name in known else rows for name, rows in pairs])
     network.load_state_dict(state)
     return network
+
+
+def objective_for(network: Detector, config: LossConfig, teacher: Detector | None = None) -> nn.Module:
+    if isinstance(network, RetinaNet):
+        return RetinaObjective(network, config)
+    if isinstance(network, TwoStageDetector):
+        return TwoStageObjective(network, config)
+    return DenseObjective(network, config, teacher)
 
 
 def _teacher(config: Config, card: Card, team: Team) -> Detector | None:
@@ -114,13 +156,16 @@ def _teacher(config: Config, card: Card, team: Team) -> Detector | None:
         raise AqeError(
             f"The teacher {model.card.name} must have the student's classes, in order: {', '.join(card.names)}."
         )
+    for each in (model.card.architecture, card.architecture):
+        if (each.host, each.angle) != ("dense", "calibrated") or each.corrected or each.added:
+            raise AqeError("A teacher and its student must be dense networks with the calibrated head, not retrained.")
     teacher = load_network(model)
     fold_batch_norm(teacher)
     return teacher.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def _fingerprint(samples: Sequence[Sample], card: Card, config: Config) -> str:
-    digest = hashlib.sha256(msgspec.json.encode([card, config, [sample.name for sample in samples]]))
+def fingerprint(samples: Sequence[Sample], *settings: object) -> str:
+    digest = hashlib.sha256(msgspec.json.encode([settings, [sample.name for sample in samples]]))
     for sample in samples:
         digest.update(sample.boxes.tobytes())
     return digest.hexdigest()

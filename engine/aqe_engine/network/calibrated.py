@@ -2,9 +2,11 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from aqe_engine.network.detector import MAX_LOG_SIDE
 
 MIN_SIGMA_RAD = 0.004
-_MAX_LOG_SIDE = 6.0
 
 
 class CalibratedCode:
@@ -18,9 +20,12 @@ class CalibratedCode:
         theta = torch.atan2(fy, fx) / 4
         # Detached, or the gradient of the box's shape would turn its frame.
         aspect = ex * torch.cos(2 * theta.detach()) + ey * torch.sin(2 * theta.detach())
-        w = scale * (size + aspect / 2).clamp(-_MAX_LOG_SIDE, _MAX_LOG_SIDE).exp()
-        h = scale * (size - aspect / 2).clamp(-_MAX_LOG_SIDE, _MAX_LOG_SIDE).exp()
+        w = scale * (size + aspect / 2).clamp(-MAX_LOG_SIDE, MAX_LOG_SIDE).exp()
+        h = scale * (size - aspect / 2).clamp(-MAX_LOG_SIDE, MAX_LOG_SIDE).exp()
         return torch.stack([x + scale * dx, y + scale * dy, w, h, theta], -1), v.sigmoid() + MIN_SIGMA_RAD
+
+    def stretch(self, aspect: Tensor) -> Tensor:
+        return F.pad(torch.stack([aspect, torch.zeros_like(aspect), torch.ones_like(aspect)], -1), (3, 2))
 
     def encode_shape(self, boxes: Tensor, references: Tensor) -> Tensor:
         """Return the (..., 5) targets for `size, ex, ey, fx, fy`."""

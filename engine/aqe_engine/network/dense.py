@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from aqe_engine.models.card import Architecture
-from aqe_engine.network.detector import BoxCode, Detector, Prediction, cell_references
+from aqe_engine.network.detector import PRIOR_LOGIT, BoxCode, Detector, Prediction, cell_references
 
 STRIDES = (8, 16, 32)
-_PRIOR_LOGIT = -4.6  # a score of 0.01, so that empty ground does not swamp the first steps of training
 
 
 def unit(inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Sequential:
@@ -69,7 +68,7 @@ class Head(nn.Module):
     def __init__(self, width: int, class_kernel: int, classes: int, code_width: int) -> None:
         super().__init__()
         self.class_tower = unit(width, width, class_kernel)
-        self.classes = Projection(width, classes, _PRIOR_LOGIT)
+        self.classes = Projection(width, classes, PRIOR_LOGIT)
         self.box_tower = unit(width, width, 3)
         self.box = Projection(width, code_width)
 

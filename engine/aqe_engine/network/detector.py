@@ -5,13 +5,16 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+MAX_LOG_SIDE = 6.0
+PRIOR_LOGIT = -4.6  # a score of 0.01, so that empty ground does not swamp the first steps of training
+
 
 class Prediction(NamedTuple):
     """A network's raw output for N images, in R rows: one for each cell, anchor or proposal."""
 
     logits: Tensor  # (N, R, classes)
     codes: Tensor  # (N, R, code width)
-    references: Tensor  # (N, R, 3): the x, y and scale, in pixels, that each row's code is relative to
+    references: Tensor  # (N, R, 3 or more): the x, y and scale, in pixels, that each row's code is relative to
 
 
 class BoxCode(Protocol):
@@ -20,7 +23,10 @@ class BoxCode(Protocol):
     width: int
 
     def decode(self, codes: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
-        """Return (..., 5) boxes and (...) sigma in radians."""
+        """Return (..., 5) boxes and (...) sigma in radians, which is NaN if the code has none."""
+
+    def stretch(self, aspect: Tensor) -> Tensor:
+        """Return the (..., width) code for the sides of an upright box with this ln(w / h) and the reference's area."""
 
 
 class Detector(nn.Module):

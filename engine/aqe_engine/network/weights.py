@@ -14,16 +14,36 @@ from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card
 from aqe_engine.models.folder import Model
 from aqe_engine.network.branched import BranchedDetector
-from aqe_engine.network.calibrated import CalibratedCode
+from aqe_engine.network.codes import Widened, box_code
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
+from aqe_engine.network.hosts.retinanet import RetinaNet
+from aqe_engine.network.hosts.two_stage import TwoStageDetector
+
+_HOSTS = {
+    "dense": DenseDetector,
+    "retinanet": RetinaNet,
+    "faster-rcnn": TwoStageDetector,
+    "roi-transformer": TwoStageDetector,
+}
 
 
-def build_network(card: Card, *, imagenet: bool = False) -> Detector:
-    """Return the card's network, untrained, or with its backbone's ImageNet weights."""
+def build_network(card: Card, *, imagenet: bool = False, spare: int = 0) -> Detector:
+    """Return the card's network, untrained, or with its backbone's ImageNet weights. For `spare`, see `Widened`."""
+    code = box_code(card.architecture)
+    code = Widened(code, spare) if spare else code
     if card.architecture.corrected or card.architecture.added:
-        return BranchedDetector(card.architecture, len(card.classes), CalibratedCode())
-    return DenseDetector(card.architecture, len(card.classes), CalibratedCode(), imagenet=imagenet)
+        return BranchedDetector(card.architecture, len(card.classes), code)
+    return _HOSTS[card.architecture.host](card.architecture, len(card.classes), code, imagenet=imagenet)
+
+
+def with_spare_outputs(network: Detector, card: Card, spare: int) -> Detector:
+    """Return a copy of the card's network with `spare` untrained outputs after each box's code, in place of any now."""
+    copy, state = build_network(card, spare=spare), network.state_dict()
+    for name, value in copy.state_dict().items():
+        shared = tuple(slice(min(sizes)) for sizes in zip(value.shape, state[name].shape, strict=True))
+        value[shared] = state[name][shared].cpu()
+    return copy
 
 
 def load_network(model: Model) -> Detector:

@@ -58,13 +58,14 @@ def load_runner(model: Model, device: str, precision: str, streams: int) -> Runn
 @lru_cache(maxsize=1)
 def _load(folder: Path, _hash: str, device: str, precision: str, streams: int) -> Runner:
     model = open_model(folder)
-    if device == "cpu":
+    if device == "cpu" and model.card.architecture.has_onnx:
         from aqe_engine.search.onnx_runner import OnnxRunner
 
         return OnnxRunner(_onnx_file(model, precision), streams, cores())
+    require_torch(f"The model {model.card.name}")
     from aqe_engine.search.torch_runner import TorchRunner
 
-    return TorchRunner(model, device, half=precision == "auto")
+    return TorchRunner(model, device, half=precision == "auto" and device != "cpu")
 
 
 def _onnx_file(model: Model, precision: str) -> Path:

@@ -1,20 +1,38 @@
 """`aqe train`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
 from aqe_engine.cli.detect import device_option
 
-_PATH = click.Path(path_type=Path)
+if TYPE_CHECKING:
+    from aqe_engine.reporting import Reporter
+    from aqe_training.sample import LabelSet
+
+PATH = click.Path(path_type=Path)
+val_option = click.option(
+    "--val", type=PATH, metavar="DATA", help="Held-out data. [default: DATA's own, or a fifth of it]"
+)
+
+
+def read_data(data: Path, val: Path | None, report: "Reporter") -> "LabelSet":
+    from aqe_training.labels import read_labels
+
+    labels = read_labels(data, report)
+    if not val:
+        return labels
+    held_out = read_labels(val, report)
+    return labels._replace(val=held_out.val or held_out.train)
 
 
 @click.command()
-@click.argument("data", type=_PATH)
-@click.option("-o", "--output", type=_PATH, required=True, metavar="DIR", help="The model folder to make.")
-@click.option("--val", type=_PATH, metavar="DATA", help="Held-out data. [default: DATA's own, or a fifth of it]")
-@click.option("--config", "config_path", type=_PATH, metavar="FILE", help="Settings, in TOML.")
+@click.argument("data", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, metavar="DIR", help="The model folder to make.")
+@val_option
+@click.option("--config", "config_name", metavar="NAME|FILE", help="Settings: a supplied config, or a TOML file.")
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Stop training after this long.")
 @device_option
 @with_console
@@ -23,7 +41,7 @@ def train(
     data: Path,
     output: Path,
     val: Path | None,
-    config_path: Path | None,
+    config_name: str | None,
     minutes: float | None,
     device: str,
 ) -> None:
@@ -33,10 +51,9 @@ def train(
     from aqe_engine.reporting import Silence
     from aqe_engine.search.runner import require_torch
     from aqe_training.config import Config, read_config
-    from aqe_training.labels import read_labels
 
     require_torch("Training")
-    config = read_config(config_path) if config_path else Config()
+    config = read_config(config_name) if config_name else Config()
     config = replace(config, minutes=minutes or config.minutes)
 
     from aqe_training import training
@@ -44,11 +61,7 @@ def train(
 
     with join_team(device) as team:
         report = Silence() if team.rank else console
-        labels = read_labels(data, report)
-        if val:
-            held_out = read_labels(val, report)
-            labels = labels._replace(val=held_out.val or held_out.train)
-        model = training.train(labels, output, config, team, report)
+        model = training.train(read_data(data, val, report), output, config, team, report)
     if model:
         scores = table((name, f"{value:.1f}") for name, value in model.card.scores.items())
         console.result(f"{scores}\nThe model is in {output}.".lstrip(), output=output, scores=model.card.scores)

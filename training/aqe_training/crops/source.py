@@ -35,7 +35,7 @@ class Crops:
         self.steps_an_epoch = self._areas.sum() / (self.config.batch * self.config.size_px**2)
         self._held_share = self.config.memory_gb * 1e9 / (_BYTES_A_PIXEL * self._areas.sum())
         self._is_round = np.array([each.round for each in self.card.classes])
-        self._held: int | None = None
+        self._held: tuple[int, int] | None = None
 
     def batch(self, step: int) -> Batch:
         self._hold(step)
@@ -51,9 +51,10 @@ class Crops:
 
     def _hold(self, step: int) -> None:
         steps_an_atlas = max(1, int(_EPOCHS_AN_ATLAS * self.steps_an_epoch * self._held_share))
-        turn = 0 if self._held_share >= 1 else step // steps_an_atlas
+        # Data that fits is laid out alike under every seed, so that runs can share it by changing `seed`.
+        turn = (0, 0) if self._held_share >= 1 else (self.seed, step // steps_an_atlas)
         if turn != self._held:
-            order = np.random.default_rng([self.seed, turn, 1]).permutation(len(self.samples))
+            order = np.random.default_rng([*turn, 1]).permutation(len(self.samples))
             count = max(1, int((self._areas[order].cumsum() <= self._held_share * self._areas.sum()).sum()))
             self.__dict__.pop("_atlas", None)  # free the old one first
             self._atlas = Atlas([self.samples[index] for index in order[:count]], self.card, self.device)

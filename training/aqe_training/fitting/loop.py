@@ -90,6 +90,7 @@ def fit(
             if checkpoint and team.rank == 0 and (seconds - saved_at > _SECONDS_A_CHECKPOINT or progress == 1):
                 checkpoint.save(saved, optimiser, step, seconds)
                 saved_at = seconds
+    torch.backends.cudnn.benchmark = False  # tiles come in many sizes, and tuning for each would outlast a search
     return Fitted(cast(Detector, average.network), step, seconds)
 
 

@@ -1,6 +1,7 @@
 """Which cells of the dense network answer for each object. The cost grows with objects, not objects x cells."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -31,7 +32,7 @@ def quality_focal(logits: Tensor, targets: Tensor) -> Tensor:
 
 @torch.no_grad()
 def assign(prediction: Prediction, code: BoxCode, batch: Batch) -> Assignment:
-    rows, is_near = _rows_round(batch.boxes[:, :2], batch.pixels.shape[1])
+    rows, is_near = rows_round(batch.boxes[:, :2], batch.pixels.shape[1], STRIDES, reach=2)
     images, truth = batch.images[:, None], batch.boxes[:, None]
     references = prediction.references[images, rows]
     dx, dy = (references[..., :2] - truth[..., :2]).unbind(-1)
@@ -53,12 +54,12 @@ def assign(prediction: Prediction, code: BoxCode, batch: Batch) -> Assignment:
     return Assignment(rows, cost.isfinite() & (cost <= lowest[cells]), iou.gather(1, cheapest))
 
 
-def _rows_round(centres: Tensor, size_px: int) -> tuple[Tensor, Tensor]:
-    """Return (M, 75) rows of the 5 x 5 cells round each centre on every level, and which of them exist."""
-    steps = torch.arange(-2, 3, device=centres.device)
+def rows_round(centres: Tensor, size_px: int, strides: Sequence[int], reach: int) -> tuple[Tensor, Tensor]:
+    """Return the (M, K) rows of the cells within `reach` of each centre on every level, and which of them exist."""
+    steps = torch.arange(-reach, reach + 1, device=centres.device)
     rows, exists, first = [], [], 0
-    for stride in STRIDES:
-        side = size_px // stride
+    for stride in strides:
+        side = math.ceil(size_px / stride)
         near = (centres / stride).long()[..., None] + steps
         within = near.clamp(0, side - 1)
         is_real = near == within

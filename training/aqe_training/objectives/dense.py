@@ -8,7 +8,7 @@ from aqe_engine.network.detector import BoxCode, Detector, Prediction
 from aqe_training.config import LossConfig
 from aqe_training.crops.batch import Batch
 from aqe_training.objectives.assignment import assign, quality_focal
-from aqe_training.objectives.calibrated import calibrated_loss
+from aqe_training.objectives.box import box_loss
 
 
 class DenseObjective(nn.Module):
@@ -46,14 +46,15 @@ def dense_loss(prediction: Prediction, code: BoxCode, batch: Batch, config: Loss
     class_loss = (quality_focal(prediction.logits, targets.clamp(min=0)) * is_taught).sum()
 
     truth = batch.boxes[:, None].expand(-1, rows.shape[1], -1)
-    box_loss = calibrated_loss(code, prediction.codes[images, rows], prediction.references[images, rows], truth, config)
-    return (class_loss + (box_loss * weights).sum()) / weights.sum().clamp(min=len(batch.pixels))
+    boxes = box_loss(code, prediction.codes[images, rows], prediction.references[images, rows], truth, config)
+    return (class_loss + (boxes * weights).sum()) / weights.sum().clamp(min=len(batch.pixels))
 
 
 def imitation_loss(prediction: Prediction, lesson: Prediction) -> Tensor:
     """Pull every score towards the teacher's, and each box's code too, as far as the teacher believes in it."""
     scores = lesson.logits.sigmoid()
     weights = scores.amax(2).square()
-    codes = F.smooth_l1_loss(prediction.codes[..., :-1], lesson.codes[..., :-1], reduction="none", beta=0.1).sum(2)
-    total = quality_focal(prediction.logits, scores).sum() + 0.25 * (codes * weights).sum()
+    shared = lesson.codes.shape[2] - 1  # not sigma, which must speak of the student's own errors
+    codes = F.smooth_l1_loss(prediction.codes[..., :shared], lesson.codes[..., :shared], reduction="none", beta=0.1)
+    total = quality_focal(prediction.logits, scores).sum() + 0.25 * (codes.sum(2) * weights).sum()
     return total / weights.sum().clamp(min=len(scores))

@@ -15,3 +15,11 @@ def aspect_factor(boxes: Tensor, sensitivity: str) -> Tensor:
     """Return the paper's A, from 0.5 for a square to 1 for a long box; without a sensitivity, 0.5 for all."""
     ratio = boxes[..., 2:4].amin(-1) / boxes[..., 2:4].amax(-1)
     return ratio * 0 + 0.5 if sensitivity == "none" else (2 * SENSITIVITIES[sensitivity](ratio)).clamp(0.5, 1)
+
+
+def double_a(cross_entropy: Tensor, boxes: Tensor, sensitivity: str, gamma: float) -> Tensor:
+    """Return `2A (1 - p)^(gamma (1 - A)) CE`, where p is the true bin's share; without a sensitivity, just CE."""
+    if sensitivity == "none":
+        return cross_entropy
+    factor = aspect_factor(boxes, sensitivity)
+    return 2 * factor * (1 - (-cross_entropy).exp()) ** (gamma * (1 - factor)) * cross_entropy

@@ -1,0 +1,1 @@
+"""The detectors that the paper plugs its angle head into. Upright boxes here are `(cx, cy, w, h)`."""

@@ -1,0 +1,74 @@
+"""The losses of the paper's box codes and of its auxiliary branches. Angles are those of the long side."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from aqe_engine.network.published import (
+    PLACE_WIDTH,
+    AqeCode,
+    CslCode,
+    LongEdgeCode,
+    bin_middle,
+    long_edge,
+    within_half_turn,
+)
+from aqe_training.config import LossConfig
+from aqe_training.objectives.double_a import double_a
+
+AUXILIARY_WIDTHS = {"classification": 180, "regression": 1}
+CLASS_WEIGHT, ANGLE_WEIGHT = 2.0, 0.2  # against 1 for the rest of the box
+L1_BETA = 1 / 9
+_CSL_WINDOW_RAD = math.radians(6)
+_MIN_SIGMA_RAD = 1e-4  # the sigmoid can reach 0
+
+
+def long_edge_loss(code: LongEdgeCode, codes: Tensor, references: Tensor, truth: Tensor, config: LossConfig) -> Tensor:
+    """Return the loss of each row of `codes` against its true box."""
+    truth, scale, outputs = long_edge(truth), references[..., 2:], codes[..., PLACE_WIDTH:]
+    targets = torch.cat([(truth[..., :2] - references[..., :2]) / scale, (truth[..., 2:4] / scale).log()], -1)
+    place = F.smooth_l1_loss(codes[..., :PLACE_WIDTH], targets, reduction="none", beta=L1_BETA).sum(-1)
+    if isinstance(code, AqeCode):
+        entropy = aqe_cross_entropy(*code.angle(outputs), truth[..., 4], code.bins)
+        return place + ANGLE_WEIGHT * double_a(entropy, truth, config.sensitivity, config.gamma)
+    if isinstance(code, CslCode):
+        return place + ANGLE_WEIGHT * csl_loss(outputs, truth[..., 4])
+    return place + regression_loss(outputs, truth[..., 4])
+
+
+def auxiliary_loss(outputs: Tensor, truth: Tensor, config: LossConfig) -> Tensor:
+    """Return each row's loss on the outputs of the branches in `config.auxiliary`."""
+    losses = {"classification": csl_loss, "regression": regression_loss}
+    parts = outputs.split([AUXILIARY_WIDTHS[name] for name in config.auxiliary], -1)
+    theta = long_edge(truth)[..., 4]
+    each = [losses[name](part, theta) for name, part in zip(config.auxiliary, parts, strict=True)]
+    return ANGLE_WEIGHT * torch.stack(each).sum(0)
+
+
+def aqe_cross_entropy(mean_rad: Tensor, sigma_rad: Tensor, true_rad: Tensor, bins: int) -> Tensor:
+    """Return minus the log of the true bin's share in a softmax over the heights of the predicted Gaussian."""
+    heights = _gaussian(mean_rad, sigma_rad.clamp(min=_MIN_SIGMA_RAD)[..., None], bins)
+    return -heights.log_softmax(-1).gather(-1, _bin_of(true_rad, bins)[..., None])[..., 0]
+
+
+def csl_loss(logits: Tensor, true_rad: Tensor) -> Tensor:
+    """Return the cross-entropy against the circular smooth label: a Gaussian window round the true bin."""
+    bins = logits.shape[-1]
+    window = _gaussian(bin_middle(_bin_of(true_rad, bins), bins), _CSL_WINDOW_RAD, bins)
+    return -(window * logits.log_softmax(-1)).sum(-1) / window.sum(-1)
+
+
+def regression_loss(outputs: Tensor, true_rad: Tensor) -> Tensor:
+    """The difference is not wrapped. That seam is the weakness that the paper sets out to mend."""
+    return F.smooth_l1_loss(outputs[..., 0], true_rad, reduction="none", beta=L1_BETA)
+
+
+def _gaussian(mean_rad: Tensor, sigma_rad: Tensor | float, bins: int) -> Tensor:
+    middles = bin_middle(torch.arange(bins, device=mean_rad.device), bins)
+    return torch.exp(-0.5 * (within_half_turn(middles - mean_rad[..., None]) / sigma_rad) ** 2)
+
+
+def _bin_of(angle_rad: Tensor, bins: int) -> Tensor:
+    return ((angle_rad + math.pi / 2) * (bins / math.pi)).long().clamp(0, bins - 1)
