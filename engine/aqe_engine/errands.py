@@ -8,6 +8,7 @@ import shapely
 from affine import Affine
 
 from aqe_engine.errors import AqeError
+from aqe_engine.imagery.source import parts_of
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
@@ -15,14 +16,13 @@ from aqe_engine.results.preview import MAX_SIDE_PX, check_picture_name, save_pic
 from aqe_engine.results.record import RecordSink
 from aqe_engine.search.area import area_on_grid
 from aqe_engine.search.plan import open_for
-from aqe_engine.staging import refuse_existing, refuse_input, staged
+from aqe_engine.staging import refuse_existing, refuse_input, refuse_unwritable, staged
 
 
 def write_empty_review(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:
     if output.suffix.lower() != ".gpkg":
         raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
-    refuse_input(output, [raster])
-    refuse_existing(output, overwrite=overwrite)
+    _check(output, raster, options, overwrite)
     model = find_model(options.model)
     with open_for(raster, model, options, report) as scene, staged(output) as path:
         record = RecordSink(path, model, options)
@@ -34,9 +34,8 @@ def write_empty_review(raster: str, output: Path, options: Options, report: Repo
 def write_view(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:
     """Write the pixels that the model would get, reduced further if they are too many for one picture."""
     check_picture_name(output)
-    refuse_input(output, [raster])
-    refuse_existing(output, overwrite=overwrite)
-    with open_for(raster, find_model(options.model), options, report) as scene, staged(output) as path:
+    _check(output, raster, options, overwrite)
+    with open_for(raster, find_model(options.model), options, report) as scene:
         area = area_on_grid(options.area, scene)
         if not area.area:
             raise AqeError("The area does not touch the imagery.")
@@ -48,9 +47,16 @@ def write_view(raster: str, output: Path, options: Options, report: Reporter, *,
             )
         x, y, width, height = (math.ceil(px / reduction) for px in (left, top, right - left, bottom - top))
         pixels = scene.read(x, y, width, height, reduction)
-        if path.suffix.lower() in (".tif", ".tiff"):
+        if output.suffix.lower() in (".tif", ".tiff"):
             transform = scene.transform @ Affine.scale(reduction) @ Affine.translation(x, y)
-            with rasterio.open(path, "w", "GTiff", width, height, 3, scene.crs, transform, "uint8") as file:
+            layout = (width, height, 3, scene.crs, transform, "uint8")
+            with staged(output) as path, rasterio.open(path, "w", "GTiff", *layout) as file:
                 file.write(pixels.transpose(2, 0, 1))
         else:
-            save_picture(pixels, path)
+            save_picture(pixels, output)
+
+
+def _check(output: Path, raster: str, options: Options, overwrite: bool) -> None:
+    refuse_input(output, [raster, *parts_of(raster), options.area])
+    refuse_existing(output, overwrite=overwrite)
+    refuse_unwritable(output)

@@ -1,9 +1,9 @@
 """A whole detection job: rasters in, finished files out, and nothing half-written left in their place."""
 
-import shutil
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import rasterio
 
 import aqe_engine
 from aqe_engine.errors import AqeError, RasterError
-from aqe_engine.imagery.source import list_rasters
+from aqe_engine.imagery.source import list_rasters, parts_of
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
@@ -21,7 +21,7 @@ from aqe_engine.results.outputs import Outputs
 from aqe_engine.results.sink import Sink
 from aqe_engine.search.area import area_on_grid
 from aqe_engine.search.finder import CACHE_BYTES, Finder
-from aqe_engine.search.journal import Journal
+from aqe_engine.search.journal import keep_journal
 from aqe_engine.search.plan import Plan, open_for, plan_search
 from aqe_engine.search.runner import choose_device, cores
 from aqe_engine.search.stream import Search, run_plans
@@ -48,11 +48,13 @@ def run_job(
 ) -> Summary:
     """Search rasters and folders of them. A raster that fails is left out; if all do, nothing is written."""
     rasters = list_rasters(paths)
+    if not rasters:
+        raise AqeError("There is no raster to search. Name at least one.")
     outputs.check(rasters, options.area)
     device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
     model = find_model(options.model, device)
     model.card.labels_of(options.classes or ())
-    summary = Summary()
+    summary, places = Summary(), {raster: index for index, raster in enumerate(rasters)}
 
     def fail(error: RasterError) -> None:
         summary.failures.append(error)
@@ -64,10 +66,10 @@ def run_job(
         for raster in rasters:
             try:
                 scene = open_for(raster, model, options, report)
+                area = area_on_grid(options.area, scene)
             except RasterError as error:
                 fail(error)
                 continue
-            area = area_on_grid(options.area, scene)
             is_one_tile = len(rasters) == 1 and area.envelope.area <= options.tile_size**2
             streams = 1 if is_one_tile else min(cores(), MAX_STREAMS)
             plan = plan_search(Finder(scene, model, options, device, streams), area)
@@ -78,14 +80,16 @@ def run_job(
 
     with ExitStack() as stack:
         stack.enter_context(rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES))
-        journal = stack.enter_context(_journal(outputs.partial, _fingerprint(rasters, options, model, device), resume))
+        stack.enter_context(outputs.naming_write_failures())
+        job = _fingerprint(rasters, options, model, device)
+        journal = stack.enter_context(
+            keep_journal(outputs.partial, job, report, resume=resume, overwrite=outputs.overwrite)
+        )
         sinks = stack.enter_context(outputs.open(model, options))
-        workers = stack.enter_context(start_workers(device, scheduler))
+        workers = stack.enter_context(start_workers(device, scheduler, report))
         for search in run_plans(plans(), workers, journal):
             try:
-                summary.counts += _deliver(
-                    search, sinks, report, summary.searched + len(summary.failures), len(rasters)
-                )
+                summary.counts += _deliver(search, sinks, report, places[search.scene.path], len(rasters))
                 summary.searched += 1
             except RasterError as error:
                 fail(error)
@@ -118,27 +122,12 @@ def _deliver(search: Search, sinks: list[Sink], report: Reporter, index: int, to
     return Counter({finder.model.card.names[label]: count for label, count in counts.items()})
 
 
-@contextmanager
-def _journal(folder: Path, fingerprint: str, resume: bool) -> Iterator[Journal]:
-    """Keep a journal in `folder`, which is left behind only by a stopped run that has something to resume."""
-    folder.mkdir(parents=True, exist_ok=True)
-    journal, is_finished = Journal(folder / "journal.sqlite", fingerprint, resume=resume), False
-    try:
-        yield journal
-        is_finished = True
-    finally:
-        is_worth_keeping = not is_finished and not journal.is_empty()
-        journal.close()
-        if not is_worth_keeping:
-            shutil.rmtree(folder)
-
-
 def _fingerprint(rasters: list[str], options: Options, model: Model, device: str) -> str:
     """Describe everything that the findings depend on."""
 
     def state(name: str) -> object:
         return (name, (stat := Path(name).stat()).st_size, stat.st_mtime_ns) if Path(name).exists() else name
 
-    area = options.area and Path(options.area).is_file() and state(options.area)
-    facts = [aqe_engine.__version__, [*map(state, rasters)], area, options, model.card, model.hash, device]
-    return msgspec.json.encode(facts).decode()
+    files = [*rasters, *(part for raster in rasters for part in parts_of(raster)), *filter(None, [options.area])]
+    facts = [aqe_engine.__version__, [*map(state, files)], options, model.card, model.hash, device]
+    return json.dumps(msgspec.to_builtins(facts))

@@ -1,6 +1,7 @@
 """What the user can ask of a detection job."""
 
 import csv
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -47,7 +48,8 @@ def parse_options(given: dict[str, Any]) -> Options:
     """Check options given by name. Paths and CRS objects become text, and lists may come as `a,b`."""
     values = {name: value for name, value in given.items() if value is not None}
     for name in {"model", "area", "crs"} & set(values):
-        values[name] = str(values[name])
+        # Made absolute, or the folder Path("./fast") would be taken for the bundled model's name.
+        values[name] = str(values[name].absolute() if isinstance(values[name], Path) else values[name])
     for name in {"classes", "bands"} & set(values):
         if isinstance(values[name], str):
             values[name] = [item.strip() for item in next(csv.reader([values[name]]), []) if item.strip()]

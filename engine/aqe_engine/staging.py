@@ -1,5 +1,6 @@
 """Write a result out of sight and move it into place, so that a failure never leaves half of one."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -8,18 +9,38 @@ from pathlib import Path
 
 from aqe_engine.errors import AqeError
 
+# What belongs to a file and would spoil its replacement: SQLite, for one, replays an old log into a new GeoPackage.
+_SIDECARS = {
+    ".gpkg": (".gpkg-wal", ".gpkg-shm", ".gpkg-journal"),
+    ".shp": (".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx"),
+}
+
 
 def refuse_existing(path: Path, *, overwrite: bool) -> None:
     """Raise unless writing `path` would lose nothing, or the user has asked for that."""
     is_empty_folder = path.is_dir() and not any(path.iterdir())
-    if path.exists() and not is_empty_folder and not overwrite:
-        raise AqeError(f"{path} already exists. Choose another name, or pass --overwrite to replace it.")
+    for each in () if overwrite or is_empty_folder else (path, *_sidecars(path)):
+        if each.exists():
+            raise AqeError(f"{each} already exists. Choose another name, or pass --overwrite to replace it.")
 
 
 def refuse_input(path: Path, inputs: Iterable[str | Path | None]) -> None:
     """Raise if `path` is one of a job's own inputs, which not even --overwrite may replace."""
-    if path.resolve() in {Path(name).resolve() for name in inputs if name}:
+    # A name such as GPKG:city.gpkg:ortho holds its file's name between colons or quotes.
+    names = [
+        part for name in inputs if name for part in (str(name), *re.split(r'[":](?![\\/])|(?<=\w\w):|"', str(name)))
+    ]
+    if path.exists() and any(Path(name).exists() and path.samefile(name) for name in names if name):
         raise AqeError(f"{path} is one of the inputs. Choose another name for the output.")
+
+
+def refuse_unwritable(path: Path) -> None:
+    """Raise now, and not after hours of work, if nothing can be written where `path` belongs."""
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise AqeError(f"Nothing can be written in {folder} ({error.strerror}). Choose another place.") from error
 
 
 @contextmanager
@@ -33,12 +54,25 @@ def staged(path: Path, workspace: Path | None = None) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".aqe-", dir=workspace or path.parent) as folder:
         yield Path(folder) / path.name
-        # SQLite would replay a replaced GeoPackage's log into the new one, and corrupt it.
-        for suffix in ("-wal", "-shm", "-journal") if path.suffix.lower() == ".gpkg" else ():
-            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        _check_room(Path(folder))
+        for sidecar in _sidecars(path):
+            sidecar.unlink(missing_ok=True)
         for made in Path(folder).iterdir():
             target = path.with_name(made.name)
             if made.is_dir() and target.is_dir():
                 shutil.copytree(made, target, copy_function=shutil.move, dirs_exist_ok=True)
             else:
                 made.replace(target)
+
+
+def _check_room(folder: Path) -> None:
+    """Several of GDAL's drivers say nothing when the disk fills and a file is cut short; but then it cannot grow."""
+    for made in filter(Path.is_file, folder.iterdir()):
+        with made.open("ab") as file:
+            size = file.tell()
+            file.write(bytes(2**16))
+            file.truncate(size)
+
+
+def _sidecars(path: Path) -> list[Path]:
+    return [path.with_suffix(suffix) for suffix in _SIDECARS.get(path.suffix.lower(), ())]

@@ -97,7 +97,7 @@ def with_console(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(console, **arguments)
         except (AqeError, OSError) as error:
-            is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+            is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             console.error("The disk is full. Free some space and run again." if is_full else str(error))
             sys.exit(1)
         except KeyboardInterrupt:

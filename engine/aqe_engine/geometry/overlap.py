@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _TINY = 1e-9
-_SHORT_STEP_PX = 0.01
+_SHORT_STEP_PX = 0.001
 
 
 def rotated_iou(a: Any, b: Any, xp: ModuleType = np) -> Any:

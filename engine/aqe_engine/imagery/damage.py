@@ -1,7 +1,7 @@
 """Turning a failed read into a message that says where the raster is broken."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 from rasterio.errors import RasterioIOError
@@ -19,7 +19,8 @@ def naming_the_damage(source: Source, window: Window) -> Iterator[None]:
     try:
         yield
     except RasterioIOError as error:
-        broken = next((part for part in subdivide(window, _PROBE_PX, _PROBE_PX) if _fails(source, part)), window)
+        with closing(source.reopened()) as fresh:  # a VRT reports a missing part only once
+            broken = next((part for part in subdivide(window, _PROBE_PX, _PROBE_PX) if _fails(fresh, part)), window)
         centre = np.array([[broken.col_off + broken.width / 2, broken.row_off + broken.height / 2]])
         column, row = source.to_file_pixels(centre)[0]
         cause = str(error.__cause__ or error).rstrip(". \n")

@@ -40,7 +40,7 @@ class Scene:
 
     def __init__(self, path: str | Path, view: View, source: Source | None = None) -> None:
         self.path, self.name, self.view = dataset_name(path), Path(path).name, view
-        source = source or Source(self.path, view.crs)
+        source = source or Source(self.path, view.crs, view.masked)
         dataset = source.dataset
         self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
         if source.crs and view.gsd_m:
@@ -111,7 +111,7 @@ class Scene:
             try:
                 source = self._idle.pop()
             except IndexError:
-                source = Source(self.path, self.view.crs)
+                source = Source(self.path, self.view.crs, self.view.masked)
             try:
                 yield source
             finally:
@@ -149,6 +149,9 @@ def open_scene(
     except RasterError:
         with closing(source):
             raise
+    if not view.masked:
+        source.close()
+        source = Source(source.path, crs, masked=False)
     return Scene(path, replace(view, gsd_m=gsd_m, crs=crs), source)
 
 

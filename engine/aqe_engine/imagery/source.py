@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 from affine import Affine
 from pyproj.exceptions import ProjError
 from rasterio._err import CPLE_BaseError
@@ -65,8 +66,8 @@ def parts_of(raster: str) -> list[str]:
 class Source:
     """An open raster: `file` as it is stored, and `dataset` to read from, which warps the file if it must."""
 
-    def __init__(self, path: str, crs: str | None) -> None:
-        self.path = path
+    def __init__(self, path: str, crs: str | None, masked: bool = True) -> None:
+        self.path, self._asked_crs, self._masked = path, crs, masked
         self._open = ExitStack()  # with `closing`: a dataset's own `with` would tie it to one thread
         self.file = self.dataset = self._open.enter_context(closing(_open_file(path)))
         self._has_transform = not self.file.transform.is_identity
@@ -116,6 +117,9 @@ class Source:
                 return _bytes_a_stripe(part) * min(2, len(parts))  # a window can lie across two of them
         return _bytes_a_stripe(self.file)
 
+    def reopened(self) -> "Source":
+        return Source(self.path, self._asked_crs, self._masked)
+
     def close(self) -> None:
         self._open.close()
 
@@ -144,8 +148,17 @@ class Source:
 
     def _warp(self, crs: CRS, grid: Affine | None, width: int | None, height: int | None, how: Resampling) -> None:
         layout = {"transform": grid, "width": width, "height": height}
-        warped = WarpedVRT(self.file, self.output_crs, crs, resampling=how, **layout, **self._rpc_height())
+        file = self.file if self._masked else self._without_alpha()
+        warped = WarpedVRT(file, self.output_crs, crs, resampling=how, **layout, **self._rpc_height())
         self.dataset, self.crs = self._open.enter_context(closing(warped)), crs
+
+    def _without_alpha(self) -> rasterio.DatasetReader:
+        """Return the file with no band tagged as alpha, which a warp would obey."""
+        name = self._open.enter_context(closing(rasterio.MemoryFile(ext="vrt"))).name
+        rasterio.shutil.copy(self.file, name, driver="VRT")
+        with rasterio.open(name, "r+") as copy:
+            copy.colorinterp = [*self.file.colorinterp[:-1], ColorInterp.undefined]
+        return self._open.enter_context(closing(rasterio.open(name)))
 
     def _control(self) -> GCPTransformer | RPCTransformer:
         if self.file.gcps[0]:

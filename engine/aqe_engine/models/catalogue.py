@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import zipfile
+import zlib
 from importlib import resources
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import platformdirs
 from aqe_engine.errors import AqeError
 from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model
 from aqe_engine.staging import staged
+
+_MAX_UNPACKED_BYTES = 2**32
 
 
 def models_folder() -> Path:
@@ -46,14 +49,26 @@ def add_model(source: Path) -> Model:
         raise AqeError(f"There is already a model named {name!r}. Rename {source} and add it again.")
     if source.is_dir():
         return _copy_in(open_model(source), name)
+    if not source.exists():
+        raise AqeError(f"There is no file or folder {source}.")
     if not zipfile.is_zipfile(source):
         raise AqeError(f"{source} is neither a model folder nor a zip of one.")
     with tempfile.TemporaryDirectory() as unpacked:
-        shutil.unpack_archive(source, unpacked, "zip")
+        _unpack(source, unpacked)
         cards = list(Path(unpacked).rglob(CARD))
         if len(cards) != 1 or not cards[0].with_name(WEIGHTS).is_file():
             raise AqeError(f"{source} must hold exactly one model: a {CARD} beside a {WEIGHTS}.")
         return _copy_in(open_model(cards[0].parent), name)
+
+
+def _unpack(source: Path, folder: str) -> None:
+    try:
+        with zipfile.ZipFile(source) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise AqeError(f"{source} unpacks to over 4 GB, which is too large to be a model.")
+            archive.extractall(folder)  # zipfile keeps members within the folder
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise AqeError(f"{source} cannot be unpacked ({error}). Fetch the file again.") from error
 
 
 def _copy_in(model: Model, name: str) -> Model:

@@ -2,9 +2,11 @@
 
 import numpy as np
 import shapely
+from pyproj.exceptions import ProjError
 
+from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array, corners, half_sides
-from aqe_engine.geometry.ground import rectangles, transformer
+from aqe_engine.geometry.ground import rectangles, reproject
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.card import Card
 
@@ -25,7 +27,7 @@ def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) ->
         length_m = width_m = azimuth_deg = np.full(len(boxes), np.nan)
     sigma_rad = detections["sigma_rad"].astype(float)
     return {
-        "geom": shapely.polygons(_reprojected(points, scene.crs, crs)),
+        "geom": shapely.polygons(_into(crs, points, scene)),
         "class": np.array(card.names, object)[labels],
         "score": detections["score"].astype(float).round(4),
         "angle_quality": (1 - sigma_rad).clip(0).round(4),
@@ -41,17 +43,29 @@ def on_map(geometry: shapely.Geometry, scene: Scene, crs: str | None) -> shapely
     """Return a geometry of the scene's grid in `crs`."""
 
     def move(points: Array) -> Array:
-        return _reprojected(np.column_stack(scene.transform @ tuple(points.T))[None], scene.crs, crs)[0]
+        return _into(crs, np.column_stack(scene.transform @ tuple(points.T)), scene)
 
     return shapely.transform(geometry if crs == scene.crs else geometry.segmentize(1024), move)
 
 
-def _reprojected(shapes: Array, source: str | None, target: str | None) -> Array:
-    """Move (n, k, 2) points. In degrees, each shape stays in one piece across the antimeridian."""
-    if not source or not target or source == target:
-        return shapes
-    move = transformer(source, target)
-    x, y = move.transform(shapes[..., 0], shapes[..., 1])
-    if move.target_crs and move.target_crs.is_geographic:
-        x = np.unwrap(x, period=360)
-    return np.stack([x, y], -1)
+def check_fits(scene: Scene, crs: str | None) -> None:
+    """Raise unless a scene's boxes can be written in `crs`, which an earlier raster has set."""
+    if crs == scene.output_crs:
+        return
+    if not crs or not scene.crs:
+        raise RasterError(f"{scene.name}: rasters with and without a CRS cannot share an output. Run it alone.")
+    corner, far_corner = np.array([scene.transform @ (0, 0), scene.transform @ (1, 1)])
+    try:
+        back = reproject(reproject(corner, scene.crs, crs), crs, scene.crs, tuple(corner))
+    except ProjError:
+        back = np.full(2, np.inf)
+    # A change of datum may come back a little off; a place that the projection cannot hold comes back nowhere near.
+    if not np.linalg.norm(back - corner) < 100 * np.linalg.norm(far_corner - corner):
+        raise RasterError(f"{scene.name} lies outside the first raster's CRS. Run it alone, or write a .geojson file.")
+
+
+def _into(crs: str | None, points: Array, scene: Scene) -> Array:
+    """Move points from the scene's CRS. In degrees, the scene stays in one piece across the antimeridian."""
+    if not scene.crs or not scene.output_crs or not crs or crs == scene.crs:
+        return points
+    return reproject(points, scene.crs, crs, tuple(reproject(np.array(scene.output_centre), scene.output_crs, crs)))

@@ -1,19 +1,26 @@
 """The files that a job was asked to write."""
 
+import sqlite3
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyogrio.errors import DataLayerError, DataSourceError
+
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.imagery.scene import Scene
+from aqe_engine.imagery.source import parts_of
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.results.dota import DotaSink
+from aqe_engine.results.preview import PreviewSink, check_picture_name
 from aqe_engine.results.record import RecordSink
 from aqe_engine.results.sink import Sink
-from aqe_engine.results.vectors import check_can_hold, driver_for, write_boxes
-from aqe_engine.staging import refuse_existing, refuse_input, staged
+from aqe_engine.results.vectors import check_can_hold, driver_for, holds_only_degrees, write_boxes
+from aqe_engine.search.journal import JOURNAL
+from aqe_engine.staging import refuse_existing, refuse_input, refuse_unwritable, staged
 
 
 @dataclass(frozen=True)
@@ -36,35 +43,44 @@ class Outputs:
             driver_for(self.path)
         if self.path.exists() and self.path.is_dir() != self.dota:
             raise AqeError(f"{self.path} must be a {'folder' if self.dota else 'file'} for this format.")
-        if self.partial.exists() and any(self.partial.iterdir()) and not any(self.partial.glob("journal.sqlite")):
+        if self.partial.exists() and any(self.partial.iterdir()) and not (self.partial / JOURNAL).exists():
             raise AqeError(f"{self.partial} is in the way of the run's working files. Move it, or choose another name.")
         if self.preview:
-            from aqe_engine.results.preview import check_picture_name
-
             check_picture_name(self.preview)
             if len(rasters) > 1:
                 raise AqeError("A preview shows one raster. Give only one, or leave out --preview.")
+        inputs = [*rasters, *(part for raster in rasters for part in parts_of(raster)), area]
         for path in filter(None, (self.path, self.preview)):
-            refuse_input(path, [*rasters, area])
+            refuse_input(path, inputs)
             refuse_existing(path, overwrite=self.overwrite)
+            refuse_unwritable(path)
+
+    @contextmanager
+    def naming_write_failures(self) -> Iterator[None]:
+        """Say what went wrong where SQLite or GDAL could not write, which they do not report as an `OSError`."""
+        try:
+            yield
+        except (sqlite3.OperationalError, DataLayerError, DataSourceError) as error:
+            raise AqeError(f"{self.path} could not be written ({error}). Is the disk full?") from error
 
     @contextmanager
     def open(self, model: Model, options: Options) -> Iterator[list[Sink]]:
         """Yield the sinks. Their files take their places only if the block ends without an error."""
-        with ExitStack() as stack:
-            path = stack.enter_context(staged(self.path, self.partial))
+        with staged(self.path, self.partial) as path:
             sinks: list[Sink]
             if self.dota:
                 sinks = [DotaSink(path, model.card, options.min_score)]
             elif driver_for(path) == "GPKG":
                 sinks = [RecordSink(path, model, options)]
             else:
-                sinks = [_ConvertingSink(self.partial / "record.gpkg", path, model, options)]
+                sinks = [
+                    _ConvertingSink(Path(tempfile.mkdtemp(dir=self.partial)) / "record.gpkg", path, model, options)
+                ]
             if self.preview:
-                from aqe_engine.results.preview import PreviewSink
-
-                sinks.append(PreviewSink(stack.enter_context(staged(self.preview)), model.card, options.min_score))
+                sinks.append(PreviewSink(self.preview, model.card, options.min_score))
             yield sinks
+            for each in filter(None, (self.path, self.preview)):
+                refuse_existing(each, overwrite=self.overwrite)  # one may have appeared during a long run
             for sink in sinks:
                 sink.close()
 
@@ -73,8 +89,7 @@ class _ConvertingSink(RecordSink):
     """Any other vector format is an export of the record."""
 
     def __init__(self, record: Path, target: Path, model: Model, options: Options) -> None:
-        record.unlink(missing_ok=True)
-        super().__init__(record, model, options)
+        super().__init__(record, model, options, "EPSG:4326" if holds_only_degrees(target) else None)
         self._target = target
 
     def begin(self, scene: Scene) -> None:

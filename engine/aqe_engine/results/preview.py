@@ -11,6 +11,7 @@ from aqe_engine.geometry.boxes import Array, corners
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.card import Card
 from aqe_engine.results.sink import Sink
+from aqe_engine.staging import staged
 
 MAX_SIDE_PX = 4096
 _SUBPIXEL_BITS = 4
@@ -24,7 +25,7 @@ _LEGEND = {
     "to 5": (0, 158, 115),
     "to 10": (240, 228, 66),
     "over 10": (213, 94, 0),
-    "round": (255, 255, 255),
+    "no angle": (255, 255, 255),
 }
 
 
@@ -35,7 +36,8 @@ def check_picture_name(path: Path) -> None:
 
 def save_picture(rgb: Array, path: Path) -> None:
     # OpenCV cannot open every path on Windows, so Python does the writing.
-    path.write_bytes(cv2.imencode(path.suffix, rgb[..., ::-1])[1].tobytes())
+    with staged(path) as stand_in:
+        stand_in.write_bytes(cv2.imencode(path.suffix, rgb[..., ::-1])[1].tobytes())
 
 
 class PreviewSink(Sink):
@@ -53,7 +55,7 @@ class PreviewSink(Sink):
         # OpenCV counts from the centre of the first pixel.
         points = ((corners(detections["box"]) / self._reduction - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
         step = np.searchsorted(_SIGMA_STEPS_DEG, np.degrees(detections["sigma_rad"]))
-        step[self._is_round[detections["label"]]] = len(_LEGEND) - 1
+        step[self._is_round[detections["label"]] | np.isnan(detections["sigma_rad"])] = len(_LEGEND) - 1
         cv2.polylines(self._picture, list(points), True, (0, 0, 0), 2, cv2.LINE_AA, _SUBPIXEL_BITS)
         for index, colour in enumerate(_LEGEND.values()):
             cv2.polylines(self._picture, list(points[step == index]), True, colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)

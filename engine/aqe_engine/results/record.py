@@ -12,14 +12,15 @@ import numpy as np
 import pyogrio
 import shapely
 
-from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.view import View
 from aqe_engine.models.card import Card
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
-from aqe_engine.results.features import box_columns, on_map
+from aqe_engine.results.features import box_columns, check_fits, on_map
+from aqe_engine.results.local_paths import keep_local_paths_whole
 from aqe_engine.results.sink import Sink
 
 FORMAT_VERSION = 1
@@ -28,6 +29,8 @@ GEOPACKAGE_OPTIONS = {"VERSION": "1.3"}  # QGIS 3.22 warns about 1.4
 _BOXES_A_WRITE = 50_000
 
 Columns = dict[str, Array]
+
+keep_local_paths_whole()
 
 
 class Run(NamedTuple):
@@ -48,12 +51,12 @@ def read_runs(path: Path) -> dict[int, Run]:
             if version > FORMAT_VERSION:
                 raise AqeError(f"{path} is of format version {version}, from a newer AQE Detector. Upgrade to use it.")
             rows = db.execute("SELECT run, source, view, card FROM runs").fetchall()
-    except sqlite3.DatabaseError as error:
+        return {
+            run: Run(_find(source, path), msgspec.json.decode(view, type=View), msgspec.json.decode(card, type=Card))
+            for run, source, view, card in rows
+        }
+    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
         raise AqeError(f"{path} is not a review made by AQE Detector ({error}).") from error
-    return {
-        run: Run(_find(source, path), msgspec.json.decode(view, type=View), msgspec.json.decode(card, type=Card))
-        for run, source, view, card in rows
-    }
 
 
 def _find(source: str, review: Path) -> str:
@@ -62,23 +65,22 @@ def _find(source: str, review: Path) -> str:
 
 
 class RecordSink(Sink):
-    """Writes a fresh GeoPackage in the first scene's CRS. Rows wait in memory only until there are enough to write."""
+    """Writes a fresh GeoPackage in `crs` or the first scene's. Rows wait in memory only until there are many."""
 
-    def __init__(self, path: Path, model: Model, options: Options) -> None:
+    def __init__(self, path: Path, model: Model, options: Options, crs: str | None = None) -> None:
         self._path, self._model, self._options = path, model, options
         self._run, self._waiting_boxes = 0, 0
-        self._crs: str | None = None
+        self._crs = crs
         self._waiting: dict[str, list[Columns]] = {}
         self._written: set[str] = set()
 
     def begin(self, scene: Scene) -> None:
         self._scene = scene
         if not self._run:
-            self._crs = scene.output_crs
+            self._crs = self._crs or scene.output_crs
             self._declare_layers()
+        check_fits(scene, self._crs)
         self._run += 1
-        if bool(scene.crs) != bool(self._crs):
-            raise RasterError(f"{scene.name}: rasters with and without a CRS cannot share an output. Run it alone.")
 
     def add(self, detections: Array) -> None:
         is_shown = detections["score"] >= self._options.min_score

@@ -40,12 +40,16 @@ def driver_for(path: Path) -> str:
     return DRIVERS[path.suffix.lower()]
 
 
+def holds_only_degrees(path: Path) -> bool:
+    return driver_for(path) in ("GeoJSON", "KML")
+
+
 def check_can_hold(path: Path, crs: str | None) -> None:
     """Raise if the format would pass off coordinates in `crs` as longitude and latitude."""
-    if driver_for(path) in ("GeoJSON", "KML") and not (crs and is_on_earth(crs)):
+    if holds_only_degrees(path) and not (crs and is_on_earth(crs)):
         raise AqeError(
             f"{path.name} can hold only longitude and latitude, and the raster is not georeferenced. "
-            "Write pixel coordinates to a .gpkg or .csv file, or use --format dota."
+            "Write its own coordinates to a .gpkg or .csv file, use --format dota, or name the raster's --crs."
         )
 
 

@@ -1,48 +1,92 @@
 """The findings of a job so far, on disk, so that a cancelled or killed run can go on to the same result."""
 
+import hashlib
+import shutil
 import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import DETECTION
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.reporting import Reporter
 from aqe_engine.search.finder import Findings
+
+JOURNAL = "journal.sqlite"
 
 
 class Journal:
-    """Keeps each batch's findings under its raster and its place in the plan. It also locks out a second run."""
+    """Keeps each batch's findings under its scene and its place in the plan."""
 
-    def __init__(self, path: Path, fingerprint: str, *, resume: bool) -> None:
-        self._db = sqlite3.connect(path, timeout=0, isolation_level=None)
-        try:
-            self._db.executescript(
-                """PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-                CREATE TABLE IF NOT EXISTS job (fingerprint TEXT);
-                CREATE TABLE IF NOT EXISTS findings (raster, batch, detections, blanks, PRIMARY KEY (raster, batch));"""
-            )
-        except sqlite3.DatabaseError as error:
-            self.close()
-            raise AqeError(f"{path.parent} is in use by another run, or damaged ({error}).") from error
-        earlier = self._db.execute("SELECT fingerprint FROM job").fetchone()
-        if resume and earlier not in (None, (fingerprint,)):
-            self.close()
-            raise AqeError("The stopped run had other rasters, options or another model. Run again without --resume.")
-        if not (resume and earlier):
-            self._db.executescript("DELETE FROM findings; DELETE FROM job;")
-            self._db.execute("INSERT INTO job VALUES (?)", (fingerprint,))
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
 
-    def get(self, raster: str, batch: int) -> Findings | None:
+    def get(self, scene: Scene, batch: int) -> Findings | None:
         query = "SELECT detections, blanks FROM findings WHERE raster = ? AND batch = ?"
-        row = self._db.execute(query, (raster, batch)).fetchone()
+        row = self._db.execute(query, (_key(scene), batch)).fetchone()
         return row and Findings(np.frombuffer(row[0], DETECTION), np.frombuffer(row[1], np.int64).reshape(-1, 4))
 
-    def put(self, raster: str, batch: int, findings: Findings) -> None:
-        row = (raster, batch, findings.detections.tobytes(), findings.blanks.astype(np.int64).tobytes())
+    def put(self, scene: Scene, batch: int, findings: Findings) -> None:
+        row = (_key(scene), batch, findings.detections.tobytes(), findings.blanks.astype(np.int64).tobytes())
         self._db.execute("INSERT OR IGNORE INTO findings VALUES (?, ?, ?, ?)", row)
 
-    def is_empty(self) -> bool:
-        return self._db.execute("SELECT 1 FROM findings LIMIT 1").fetchone() is None
+    def __len__(self) -> int:
+        return self._db.execute("SELECT count(*) FROM findings").fetchone()[0]
 
-    def close(self) -> None:
-        self._db.close()
+
+@contextmanager
+def keep_journal(folder: Path, job: str, report: Reporter, *, resume: bool, overwrite: bool) -> Iterator[Journal]:
+    """Keep a journal in `folder`, which is left behind only by a stopped run that has something to resume.
+
+    `job` describes all that the findings depend on. While the journal is open, it locks out a second run.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    is_wanted = True
+    try:
+        with closing(sqlite3.connect(folder / JOURNAL, timeout=0, isolation_level=None)) as db:
+            journal = _prepare(db, folder, job, resume, overwrite)
+            if len(journal):
+                report.note("Going on from where the stopped run ended.")
+            try:
+                yield journal
+                is_wanted = False
+            finally:
+                if is_wanted := is_wanted and len(journal) > 0:
+                    report.note(f"The work so far is kept in {folder}. The same command with --resume goes on from it.")
+    finally:
+        if not is_wanted:
+            shutil.rmtree(folder)
+
+
+def _prepare(db: sqlite3.Connection, folder: Path, job: str, resume: bool, overwrite: bool) -> Journal:
+    try:
+        db.executescript(
+            """PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+            CREATE TABLE IF NOT EXISTS job (fingerprint TEXT);
+            CREATE TABLE IF NOT EXISTS findings (raster, batch, detections, blanks, PRIMARY KEY (raster, batch));"""
+        )
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise AqeError(f"Another run is writing to {folder}. Wait for it, or choose another name.") from error
+        if isinstance(error, sqlite3.OperationalError):
+            raise
+        raise AqeError(f"The stopped run's work is damaged ({error}). Delete {folder} and run again.") from error
+    journal = Journal(db)
+    is_same_job = db.execute("SELECT fingerprint FROM job").fetchone() == (job,)
+    if len(journal) and resume and not is_same_job:
+        raise AqeError("The stopped run had other rasters, options or another model. Run again without --resume.")
+    if len(journal) and is_same_job and not (resume or overwrite):
+        raise AqeError(f"{folder} holds a stopped run. Pass --resume to go on with it, or --overwrite to start again.")
+    if not (resume and is_same_job):
+        db.executescript("DELETE FROM findings; DELETE FROM job;")
+        db.execute("INSERT INTO job VALUES (?)", (job,))
+    return journal
+
+
+def _key(scene: Scene) -> bytes:
+    """A sidecar can change how a raster is read without changing its file, so the key holds more than the name."""
+    return hashlib.sha256(msgspec.json.encode([scene.path, scene.view, scene.transform[:6]])).digest()

@@ -50,8 +50,8 @@ class Search:
     def _collect(self, on_progress: Callable[[float], None]) -> Iterator[tuple[Tile, Array]]:
         for _, batch, future in self._tasks:
             findings = future.result()
-            if self._journal:
-                self._journal.put(self.scene.path, batch, findings)
+            if self._journal is not None:
+                self._journal.put(self.scene, batch, findings)
             self._blanks.append(findings.blanks)
             on_progress((batch + 1) / len(self.plan.batches))
             yield self.plan.batches[batch][0], findings.detections
@@ -66,7 +66,7 @@ def run_plans(plans: Iterable[Plan], workers: Workers, journal: Journal | None =
             for batch, tiles in enumerate(plan.batches):
                 if plan in left_behind:
                     break
-                if kept := journal and journal.get(plan.finder.scene.path, batch):
+                if journal is not None and (kept := journal.get(plan.finder.scene, batch)):
                     future: Future[Findings] = Future()
                     future.set_result(kept)
                 else:

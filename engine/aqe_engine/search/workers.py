@@ -3,11 +3,12 @@
 import importlib.util
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from aqe_engine.errors import AqeError
+from aqe_engine.reporting import Reporter
 from aqe_engine.search.runner import cores
 
 T = TypeVar("T")
@@ -22,9 +23,9 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def start_workers(device: str, scheduler: str | None) -> Iterator[Workers]:
+def start_workers(device: str, scheduler: str | None, report: Reporter | None = None) -> Iterator[Workers]:
     if scheduler:
-        with _cluster(scheduler) as workers:
+        with _cluster(scheduler, report or Reporter()) as workers:
             yield workers
         return
     # Threads beyond the network's streams read ahead and suppress.
@@ -47,14 +48,23 @@ def ahead(items: Iterable[T], count: int) -> Iterator[T]:
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[Workers]:
+def _cluster(address: str, report: Reporter) -> Iterator[Workers]:
     if not importlib.util.find_spec("distributed"):
         raise AqeError("--scheduler needs Dask. Install this package again with its [dask] extra.")
-    from distributed import Client
+    from distributed import Client, KilledWorker
+    from distributed.comm import CommClosedError
 
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise AqeError(f"No Dask scheduler answers at {address}: {error}") from error
-    with client:
-        yield Workers(client.get_executor(pure=False), max(2, sum(client.nthreads().values())))
+    try:
+        with client:
+            if not client.nthreads():
+                report.note(f"Waiting for a worker to join {address}.")
+                client.wait_for_workers(1)
+            yield Workers(client.get_executor(pure=False), max(2, sum(client.nthreads().values())))
+    except KilledWorker as error:
+        raise AqeError("Several workers died on the same tile. Give them more memory, or lower --tile-size.") from error
+    except (CancelledError, CommClosedError) as error:
+        raise AqeError(f"The Dask scheduler at {address} was lost. Start it again, and pass --resume.") from error
