@@ -1,5 +1,7 @@
-"""Settings for every test outside QGIS; pytest loads this as a plugin."""
+"""Settings for every test outside QGIS; tests/conftest.py loads them."""
 
+# Before any command runs in this process: `aqe detect` hides pandas from pyogrio, which remembers that.
+import pyogrio  # noqa: F401
 import pytest
 from hypothesis import settings
 

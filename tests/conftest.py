@@ -1,0 +1,5 @@
+import sys
+
+# The plugin's tests run inside QGIS, whose Python has none of the engine's libraries.
+if "qgis" not in sys.modules:
+    from support.fixtures import own_models_folder  # noqa: F401

@@ -1,0 +1,114 @@
+"""`--area`, and the record of the ground that was not searched."""
+
+import geopandas
+import numpy as np
+import pytest
+import shapely
+
+import aqe_engine
+from aqe_engine.search.onnx_runner import OnnxRunner
+from support.command import aqe, fails, succeeds
+from support.forms import FORMS
+from support.matching import layer
+from support.rasters import UTM, sample
+
+WEDGE = shapely.Polygon([(592_900, 5_746_600), (593_400, 5_746_600), (593_190, 5_746_950)])
+
+
+def write_area(path, shapes, crs=UTM, to=None, **options):
+    area = geopandas.GeoSeries(shapes, crs=crs)
+    (area.to_crs(to) if to else area).to_file(path, **options)
+    return path
+
+
+@pytest.fixture(scope="module")
+def raster(tmp_path_factory):
+    return sample().write(tmp_path_factory.mktemp("area") / "a.tif")
+
+
+@pytest.fixture(scope="module")
+def everything(raster):
+    return aqe_engine.detect(raster)
+
+
+@pytest.mark.parametrize(("name", "crs"), [("a.gpkg", UTM), ("a.geojson", 4326), ("a.shp", 3857), ("a.gpkg", 28992)])
+def test_an_area_in_any_crs_keeps_the_boxes_centred_in_it(name, crs, raster, everything, tmp_path):
+    succeeds(
+        "detect", raster, "-o", path := tmp_path / "out.gpkg", "--area", write_area(tmp_path / name, [WEDGE], to=crs)
+    )
+    inside = everything.centroid.within(WEDGE).sum()
+    assert 10 < inside < len(everything) - 10
+    assert len(layer(path)) == pytest.approx(inside, abs=3)
+    assert layer(path).centroid.within(WEDGE.buffer(0.05)).all()
+    (unsearched,) = layer(path, "unsearched").itertuples()
+    outside = shapely.box(593_000, 5_746_700, 593_300, 5_747_000) - WEDGE
+    assert unsearched.reason == "outside the area"
+    assert (unsearched.geometry ^ outside).area < 0.01 * outside.area
+
+
+def test_an_area_of_the_whole_world_with_stray_shapes_is_the_whole_scene(raster, everything, tmp_path):
+    bow_tie = shapely.Polygon([(90, 0), (95, 5), (95, 0), (90, 5)])
+    shapes = [shapely.box(-180, -90, 180, 90), bow_tie, None, shapely.Point(4, 52), shapely.Polygon()]
+    assert aqe_engine.detect(raster, area=write_area(tmp_path / "a.gpkg", shapes, 4326)).equals(everything)
+
+
+@pytest.mark.parametrize("form", ["antimeridian in degrees", "antimeridian in metres"])
+def test_areas_on_each_side_of_the_antimeridian(form, tmp_path):
+    path, ground = FORMS[form](sample(), tmp_path / "a")
+    west, east = (write_area(tmp_path / f"{x}.geojson", [shapely.box(x, -17, x + 1, -16)], 4326) for x in (179, -180))
+    both = write_area(tmp_path / "b.gpkg", [shapely.Point(ground.transform @ (0, 0)).buffer(900)], ground.crs)
+    counts = [len(aqe_engine.detect(path, area=area)) for area in (west, east, both, None)]
+    assert min(counts) > 5
+    assert counts[0] + counts[1] == pytest.approx(counts[3], abs=4)
+    assert counts[2] == counts[3]
+
+
+@pytest.mark.filterwarnings("ignore:'crs' was not provided")
+def test_an_area_on_a_picture_is_in_its_pixels(tmp_path):
+    picture = sample().in_bytes().write(tmp_path / "a.png", crs=None, transform=None)
+    half = shapely.box(0, -600, 600, -300)
+    boxes = aqe_engine.detect(picture, area=write_area(tmp_path / "a.gpkg", [half], None), min_score=0.1)
+    assert len(boxes) > 5
+    assert boxes.centroid.within(half).all()
+    assert "no CRS" in fails(
+        "detect", picture, "-o", tmp_path / "b.csv", "--area", write_area(tmp_path / "b.gpkg", [half])
+    )
+
+
+def test_an_unusable_area_is_refused(raster, tmp_path):
+    write_area(tmp_path / "two.gpkg", [WEDGE], layer="a")
+    (tmp_path / "junk.gpkg").write_text("junk")
+    for area, cause in {
+        tmp_path / "missing.gpkg": "There is no file",
+        tmp_path / "junk.gpkg": "cannot be read as a vector file",
+        write_area(tmp_path / "two.gpkg", [WEDGE], layer="b"): "has 2 layers",
+        write_area(tmp_path / "lines.gpkg", [WEDGE.boundary]): "holds no polygon",
+        write_area(tmp_path / "far.gpkg", [shapely.box(90, -1, 95, 1)], 4326): "does not touch the imagery",
+    }.items():
+        assert cause in fails("detect", raster, "-o", tmp_path / "out.gpkg", "--area", area)
+    assert not list(tmp_path.glob("out*"))
+
+
+def test_empty_ground_is_skipped_and_recorded(tmp_path, monkeypatch):
+    run, pixels_run = OnnxRunner.__call__, []
+
+    def counting(self, pixels, min_score):
+        pixels_run.append(pixels.size // 3)
+        return run(self, pixels, min_score)
+
+    monkeypatch.setattr(OnnxRunner, "__call__", counting)
+    island = sample().with_collar(0, 1500).write(tmp_path / "a.tif", tiled=True, compress="lzw")
+    result = succeeds("detect", island, "-o", tmp_path / "a.gpkg", "--tile-size", 512, "--gsd", 0.5)
+    assert sum(result["counts"].values()) > 5
+    assert 600**2 <= sum(pixels_run) < 0.3 * 3600**2
+    (unsearched,) = layer(tmp_path / "a.gpkg", "unsearched").itertuples()
+    assert unsearched.reason == "no imagery"
+    assert unsearched.geometry.area == pytest.approx(1800**2 - 300**2, rel=0.01)
+    assert (unsearched.geometry & shapely.box(593_000, 5_746_700, 593_300, 5_747_000)).area == 0
+
+
+def test_a_raster_without_imagery_is_said_to_be_one(tmp_path):
+    blank = sample().having(np.full((1, 300, 300), np.nan, np.float32)).write(tmp_path / "a.tif")
+    status, events = aqe("detect", blank, "-o", tmp_path / "a.gpkg")
+    assert (status, events[-1]["counts"]) == (0, {})
+    assert any("no imagery" in event["message"] for event in events if event["event"] == "warning")

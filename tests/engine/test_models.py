@@ -1,0 +1,119 @@
+"""`aqe models`, `aqe doctor`, and what a model folder and a run can and cannot do."""
+
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import aqe_engine
+from aqe_engine.models.catalogue import models_folder
+from support.command import aqe, fails, succeeds
+from support.models import copy_of_fast
+from support.places import SAMPLE
+
+
+def listed():
+    return {model["name"]: model for model in succeeds("models")["models"]}
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_an_added_model_is_listed_and_used_by_name(is_zipped, tmp_path):
+    source = copy_of_fast(tmp_path / "cars", {"small-vehicle": "car"})
+    (source / "setup.py").write_text("raise SystemExit")
+    if is_zipped:
+        source = shutil.make_archive(tmp_path / "cars", "zip", tmp_path, "cars")
+    assert succeeds("models", "add", source)["name"] == "cars"
+    assert not (models_folder() / "cars/setup.py").exists()
+    assert (listed()["cars"]["default"], listed()["fast"]["default"]) == (False, True)
+    assert "car" in succeeds("detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--model", "cars")["counts"]
+    assert "already a model named 'cars'" in fails("models", "add", source)
+
+
+def test_a_folder_named_like_a_bundled_model_is_not_taken_for_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "car" in set(aqe_engine.detect(SAMPLE, model=copy_of_fast(Path("fast"), {"small-vehicle": "car"}))["class"])
+
+
+def test_what_is_not_a_model_is_not_added(tmp_path):
+    (tmp_path / "text.zip").write_text("junk")
+    with zipfile.ZipFile(tmp_path / "escape.zip", "w") as archive:
+        archive.writestr(f"../{tmp_path.name}/escaped.txt", "precious")
+    (tmp_path / "broken.zip").write_bytes((tmp_path / "escape.zip").read_bytes().replace(b"precious", b"damaged!"))
+    for source, cause in {
+        tmp_path / "missing": "There is no file",
+        tmp_path / "text.zip": "neither a model folder nor a zip",
+        tmp_path / "escape.zip": "exactly one model",
+        tmp_path / "broken.zip": "cannot be unpacked",
+        copy_of_fast(tmp_path / "newer", format_version=2, classes="anything"): "newer AQE Detector",
+        copy_of_fast(tmp_path / "classless", classes=[]): "not a valid model card",
+        copy_of_fast(tmp_path / "remote", architecture={"backbone": "hf-hub:a/b"}): "not a valid model card",
+    }.items():
+        assert cause in fails("models", "add", source)
+    assert not list(models_folder().iterdir())
+    assert not list(tmp_path.parent.rglob("escaped.txt"))
+
+
+def test_one_damaged_model_does_not_hide_the_others():
+    (copy_of_fast(models_folder() / "bad") / "card.json").write_text("{")
+    status, (warning, result) = aqe("models")
+    assert (status, "not a valid model card" in warning["message"]) == (0, True)
+    assert "fast" in [model["name"] for model in result["models"]]
+
+
+class _Marker:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.parametrize("has_onnx", [False, True])
+def test_a_model_folder_cannot_run_code(has_onnx, tmp_path):
+    folder = copy_of_fast(tmp_path / "model")
+    for path in [folder / "weights.safetensors", *folder.glob("*.onnx")]:
+        path.write_bytes(pickle.dumps(_Marker(tmp_path / "ran")))
+        if path.suffix == ".onnx" and not has_onnx:
+            path.unlink()
+    assert "damaged" in fails("detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--model", folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_doctor_runs_a_detection_and_lists_the_libraries():
+    result = succeeds("doctor")
+    assert (result["version"], result["models_folder"]) == (aqe_engine.__version__, str(models_folder()))
+    assert "onnxruntime" in result["libraries"]
+
+
+def test_detection_loads_no_torch_and_reports_to_nobody(tmp_path):
+    watcher = """
+import json, os, sys
+seen = {"network": []}
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
+        seen["network"].append(event)
+    if event == "import" and arguments[0] == "onnxruntime":
+        seen["opted out"] = os.environ.get("ORT_DISABLE_TELEMETRY")
+sys.addaudithook(watch)
+from aqe_engine.cli import main
+main(sys.argv[1:], standalone_mode=False)
+print(json.dumps(seen | {"heavy": sorted({"torch", "timm", "pandas", "distributed"} & set(sys.modules))}))
+"""
+    (home := tmp_path / "home").mkdir()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+    command = [sys.executable, "-c", watcher, "detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--device", "cpu"]
+    output = subprocess.check_output(command, env=environment | {"HOME": str(home)}, timeout=60)
+    assert json.loads(output.splitlines()[-1]) == {"network": [], "opted out": "1", "heavy": []}
+    assert not list(home.iterdir())
+
+
+def test_standby_runs_the_command_that_it_is_handed(tmp_path):
+    line = json.dumps(["detect", str(SAMPLE), "-o", str(tmp_path / "é.geojson"), "--json"]).encode()
+    output = subprocess.check_output([sys.executable, "-m", "aqe_engine", "standby"], input=line, timeout=60)
+    assert json.loads(output.splitlines()[-1])["output"] == str(tmp_path / "é.geojson")
