@@ -7,8 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aqe_engine.geometry.boxes import DETECTION, corners
-from aqe_engine.geometry.nms import leaders, nms_aq, rank
+from aqe_engine.geometry.nms import leaders, rank
 from aqe_engine.geometry.overlap import rotated_iou
+from aqe_engine.models.card import Card, ObjectClass
+from aqe_engine.search.candidates import Sieve
+
+
+def nms_aq(detections, xi=0.1, min_score=0.3):
+    return Sieve(Card(name="boats", classes=(ObjectClass("boat"),), xi=xi), min_score, None).suppress(detections)
 
 
 def crowd(seed, count, side):
@@ -39,10 +45,22 @@ def test_suppression_is_greedy_within_each_class(seed, count, max_iou):
 
 def test_a_surer_angle_beats_a_slightly_higher_score():
     rivals = np.array([([0, 0, 30, 10, 0.3], 0, 0.80, 0.40), ([0, 0, 30, 10, 0], 0, 0.78, 0.02)], DETECTION)
-    assert rank(rivals) == pytest.approx([0.9 * 0.80 + 0.1 * 0.60, 0.9 * 0.78 + 0.1 * 0.98])
+    assert rank(rivals, 0.1) == pytest.approx([0.9 * 0.80 + 0.1 * 0.60, 0.9 * 0.78 + 0.1 * 0.98])
     assert nms_aq(rivals)["score"] == pytest.approx([0.78])
     assert nms_aq(rivals, xi=0)["score"] == pytest.approx([0.80])
     assert nms_aq(rivals, xi=0.04)["score"] == pytest.approx([0.80])
+
+
+def test_a_box_under_the_minimum_never_hides_one_over_it():
+    rivals = np.array([([0, 0, 30, 10, 0.3], 0, 0.301, 0.40), ([0, 0, 30, 10, 0], 0, 0.299, 0.02)], DETECTION)
+    assert nms_aq(rivals)["score"] == pytest.approx([0.301])
+    assert nms_aq(rivals, min_score=0.1)["score"] == pytest.approx([0.299])
+
+
+def test_a_whole_ship_beats_parts_that_score_a_little_higher():
+    bow, stern = ([-300, 0, 400, 150, 0], 0, 0.7, 0.02), ([300, 0, 400, 150, 0], 0, 0.7, 0.02)
+    ship = np.array([bow, stern, ([0, 0, 1000, 150, 0], 0, 0.6, 0.02)], DETECTION)
+    assert nms_aq(ship)["box"][:, 2].tolist() == [1000]
 
 
 def test_boats_moored_at_a_slant_all_stay():

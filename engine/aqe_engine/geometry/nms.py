@@ -6,23 +6,14 @@ import shapely
 from aqe_engine.geometry.boxes import Array, envelopes
 from aqe_engine.geometry.overlap import rotated_iou
 
-XI = 0.1
-"""The weight of angle quality in the order of suppression."""
-
 MAX_IOU = 0.1
 
 _PAIRS_AT_ONCE = 8192  # keeps the IoU's temporaries in the processor's cache
 
 
-def rank(detections: Array, xi: float = XI) -> Array:
+def rank(detections: Array, xi: float) -> Array:
     """Return the paper's `(1 - xi) * score + xi * quality`, where quality is 1 - sigma."""
     return (1 - xi) * detections["score"] + xi * (1 - np.nan_to_num(detections["sigma_rad"]))
-
-
-def nms_aq(detections: Array, *, xi: float = XI, max_iou: float = MAX_IOU) -> Array:
-    """Return the detections that no better one of their class overlaps."""
-    leader = leaders(detections["box"], rank(detections, xi), detections["label"], max_iou)
-    return detections[leader == np.arange(len(leader))]
 
 
 def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float) -> Array:

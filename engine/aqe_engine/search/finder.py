@@ -7,15 +7,16 @@ import numpy as np
 from rasterio.env import set_gdal_config
 
 from aqe_engine.geometry.boxes import DETECTION, Array
-from aqe_engine.geometry.nms import nms_aq
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
+from aqe_engine.search.candidates import LARGE_PX, Sieve, as_detections, length_px
 from aqe_engine.search.runner import load_runner
+from aqe_engine.search.thorough import LOOKS, Look, consensus
 from aqe_engine.search.tiling import CELL_PX, Tile
 
 CACHE_BYTES = 2**26
-_MIN_COARSE_LENGTH_PX = 256
+_WEAK_SIGHTING = 0.05
 
 
 class Findings(NamedTuple):
@@ -23,6 +24,12 @@ class Findings(NamedTuple):
 
     detections: Array
     blanks: Array
+
+
+class _Window(NamedTuple):
+    tile: Tile
+    pixels: Array
+    has_imagery: Array  # for each cell of the core
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,44 +42,52 @@ class Finder:
     device: str
     streams: int
 
+    @property
+    def sieve(self) -> Sieve:
+        gsd_m = self.scene.view.gsd_m if self.options.size_limits else None
+        return Sieve(self.model.card, self.options.min_score, gsd_m)
+
     def __call__(self, tiles: list[Tile]) -> Findings:
-        set_gdal_config(
-            "GDAL_CACHEMAX", CACHE_BYTES + self.scene.cached_bytes_a_row * tiles[0].height * tiles[0].reduction
-        )
-        pixels = np.zeros((len(tiles), tiles[0].height, tiles[0].width, 3), np.uint8)
-        for tile, window in zip(tiles, pixels, strict=True):
-            window[:] = self.scene.read(tile.left, tile.top, tile.width, tile.height, tile.reduction)
-        is_seen = [_cells_with_imagery(window, tile) for tile, window in zip(tiles, pixels, strict=True)]
-        blanks = [_blank_bounds(cells, tile) for tile, cells in zip(tiles, is_seen, strict=True) if tile.reduction == 1]
+        rows_read = tiles[0].height * tiles[0].reduction
+        set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES + self.scene.cached_bytes_a_row * rows_read)
+        blanks, busy = [np.zeros((0, 4), int)], []
+        for tile in tiles:
+            pixels = self.scene.read(tile.left, tile.top, tile.width, tile.height, tile.reduction)
+            has_imagery = _cells_with_imagery(pixels, tile)
+            if tile.reduction == 1:
+                blanks.append(_blank_bounds(has_imagery, tile))
+            if has_imagery.any():
+                busy.append(_Window(tile, pixels, has_imagery))
+        return Findings(np.concatenate([np.zeros(0, DETECTION), *self._search(busy)]), np.concatenate(blanks))
 
-        found = [np.zeros(0, DETECTION)]
-        if busy := [i for i, cells in enumerate(is_seen) if cells.any()]:
-            runner = load_runner(self.model, self.device, self.options.precision, self.streams)
-            rows = runner(pixels if len(busy) == len(tiles) else pixels[busy], self.options.score_floor)
-            found += [self._reduce(rows[rows[:, 0] == n], tiles[i], is_seen[i]) for n, i in enumerate(busy)]
-        return Findings(np.concatenate(found), np.concatenate([np.zeros((0, 4), int), *blanks]))
+    def _search(self, windows: list[_Window]) -> list[Array]:
+        """Return the detections in each window."""
+        if not windows:
+            return []
+        pixels, floor = np.stack([window.pixels for window in windows]), self.options.score_floor
+        if not self.options.thorough:
+            return self._look(pixels, windows, Look(), floor)
+        # A weak sighting still counts towards the mean of the looks.
+        by_look = [self._look(pixels, windows, look, min(floor, _WEAK_SIGHTING)) for look in LOOKS]
+        return [consensus(list(found), self.sieve, floor) for found in zip(*by_look, strict=True)]
 
-    def _reduce(self, rows: Array, tile: Tile, is_seen: Array) -> Array:
+    def _look(self, pixels: Array, windows: list[_Window], look: Look, min_score: float) -> list[Array]:
+        runner = load_runner(self.model, self.device, self.options.precision, self.streams)
+        pixels = look.apply(pixels)
+        rows = look.undo(runner(pixels, min_score), pixels.shape)
+        return [self._reduce(rows[rows[:, 0] == index], window) for index, window in enumerate(windows)]
+
+    def _reduce(self, rows: Array, window: _Window) -> Array:
         # A tile answers for its core's cells, wherever their boxes are centred, so no object falls between two tiles.
-        column, row = ((rows[:, 1:3] + (tile.left, tile.top) - tile.core[:2]) // CELL_PX).astype(int).T
-        is_core = (column >= 0) & (row >= 0) & (column < is_seen.shape[1]) & (row < is_seen.shape[0])
-        rows = rows[is_core][is_seen[row[is_core], column[is_core]]]
-
-        detections = np.zeros(len(rows), DETECTION)
-        detections["box"] = rows[:, 3:8]
+        tile, is_own = window.tile, np.pad(window.has_imagery, 1)
+        cells = (rows[:, 1:3] + np.subtract((tile.left, tile.top), tile.core[:2])) // CELL_PX + 1
+        column, row = cells.astype(int).clip(0, np.subtract(is_own.shape[::-1], 1)).T
+        detections = as_detections(rows[is_own[row, column]], self.model.card)
         detections["box"][:, :2] += (tile.left, tile.top)
         detections["box"][:, :4] *= tile.reduction
-        detections["sigma_rad"] = rows[:, 8] * self.model.card.sigma_scale
-        detections["label"], detections["score"] = rows[:, 9:].argmax(1), rows[:, 9:].max(1)
-        return nms_aq(detections[self._is_plausible(detections, tile)])
-
-    def _is_plausible(self, detections: Array, tile: Tile) -> Array:
-        length_px = np.maximum(detections["box"][:, 2], detections["box"][:, 3])
-        is_plausible = length_px >= (0 if tile.reduction == 1 else _MIN_COARSE_LENGTH_PX)
-        if self.options.size_limits and (gsd_m := self.scene.view.gsd_m):
-            limits = np.array([each.length_m or (0, np.inf) for each in self.model.card.classes])[detections["label"]]
-            is_plausible &= (limits[:, 0] <= length_px * gsd_m) & (length_px * gsd_m <= limits[:, 1])
-        return is_plausible
+        if tile.reduction > 1:
+            detections = detections[length_px(detections) >= LARGE_PX]
+        return self.sieve.suppress(self.sieve.plausible(detections))
 
 
 def _cells_with_imagery(pixels: Array, tile: Tile) -> Array:

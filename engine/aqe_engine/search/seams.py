@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from aqe_engine.geometry.boxes import DETECTION, Array, envelopes
-from aqe_engine.geometry.nms import nms_aq
+from aqe_engine.search.candidates import Sieve
 from aqe_engine.search.tiling import Tile
 
 _REACH_PX = 512  # how far above its own cell a box of the fine pass can plausibly extend
 
 
-def merge_seams(found: Iterable[tuple[Tile, Array]]) -> Iterator[Array]:
+def merge_seams(found: Iterable[tuple[Tile, Array]], sieve: Sieve) -> Iterator[Array]:
     """Yield final detections as soon as no later tile can change them, so that only about a row is ever held.
 
     `found` gives each batch's first tile and its detections, in the order of the plan.
@@ -21,9 +21,9 @@ def merge_seams(found: Iterable[tuple[Tile, Array]]) -> Iterator[Array]:
     for tile, detections in found:
         if tile.reduction == 1 and tile.core[1] > row_top:
             row_top = tile.core[1]
-            merged = nms_aq(np.concatenate(held))
+            merged = sieve.suppress(np.concatenate(held))
             is_final = envelopes(merged["box"])[:, 3] < row_top - _REACH_PX
             yield merged[is_final]
             held = [merged[~is_final]]
         held.append(detections)
-    yield nms_aq(np.concatenate(held))
+    yield sieve.suppress(np.concatenate(held))

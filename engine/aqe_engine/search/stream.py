@@ -35,7 +35,7 @@ class Search:
         """Yield arrays of final detections, on the scene's grid, of the classes and in the area asked for."""
         finder = self.plan.finder
         labels = finder.model.card.labels_of(finder.options.classes or tuple(finder.model.card.names))
-        for found in merge_seams(self._collect(on_progress)):
+        for found in merge_seams(self._collect(on_progress), finder.sieve):
             is_wanted = np.isin(found["label"], labels)
             if self.plan.area.area < self.scene.width * self.scene.height:
                 is_wanted &= shapely.intersects_xy(self.plan.area, *found["box"][:, :2].T)

@@ -1,0 +1,57 @@
+"""From the network's candidates to one plausible box for each object."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aqe_engine.geometry.boxes import DETECTION, Array
+from aqe_engine.geometry.nms import MAX_IOU, leaders, rank
+from aqe_engine.models.card import Card
+
+LARGE_PX = 192
+"""An object this long may overhang a tile's margin, and is the coarse pass's business as well as the fine one's."""
+
+_WHOLE_PX, _WHOLE_BONUS = 256, 0.15
+
+
+def as_detections(rows: Array, card: Card) -> Array:
+    """Return the rows of `Detector.select` as detections of their best class."""
+    detections = np.zeros(len(rows), DETECTION)
+    detections["box"], detections["sigma_rad"] = rows[:, 3:8], rows[:, 8] * card.sigma_scale
+    detections["label"] = rows[:, 9:].argmax(1)
+    detections["score"] = rows[np.arange(len(rows)), 9 + detections["label"]]
+    return detections
+
+
+def length_px(detections: Array) -> Array:
+    return np.maximum(detections["box"][:, 2], detections["box"][:, 3])
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """The rules that thin out a scene's candidates. Size limits apply where `gsd_m` is given."""
+
+    card: Card
+    min_score: float
+    gsd_m: float | None
+
+    def plausible(self, detections: Array) -> Array:
+        """Drop boxes of a size that their class never has, before they can suppress a right one."""
+        if self.gsd_m is None:
+            return detections
+        shortest, longest = np.array([each.length_m or (0, np.inf) for each in self.card.classes]).T / self.gsd_m
+        lengths, labels = length_px(detections), detections["label"]
+        return detections[(shortest[labels] <= lengths) & (lengths <= longest[labels])]
+
+    def leaders(self, detections: Array) -> Array:
+        """Run NMS-AQ within each class, and return the index of the box that each one yields to.
+
+        Two things outrank the paper's order. A box under the minimum score never hides one over it. And among very
+        long boxes the longer leads, since a part of a ship can score higher than the whole of it.
+        """
+        wholeness = _WHOLE_BONUS * np.log2(np.maximum(length_px(detections) / _WHOLE_PX, 1))
+        ranks = rank(detections, self.card.xi) + wholeness + 2 * (detections["score"] >= self.min_score)
+        return leaders(detections["box"], ranks, detections["label"], MAX_IOU)
+
+    def suppress(self, detections: Array) -> Array:
+        return detections[self.leaders(detections) == np.arange(len(detections))]

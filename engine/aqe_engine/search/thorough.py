@@ -1,0 +1,57 @@
+"""`--thorough`: looking at a tile in several ways, and believing what the looks agree on."""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.fusion import fused_boxes
+from aqe_engine.geometry.overlap import rotated_iou
+from aqe_engine.search.candidates import Sieve
+from aqe_engine.search.tiling import CELL_PX
+
+_AGREEING_IOU = 0.5
+
+
+class Look(NamedTuple):
+    """A tile scaled, then mirrored left to right, then turned upside down."""
+
+    scale: float = 1.0
+    mirrored: bool = False
+    inverted: bool = False
+
+    def apply(self, pixels: Array) -> Array:
+        """Return (N, H, W, 3) pixels as this look has them."""
+        if self.scale != 1:
+            how = cv2.INTER_AREA if self.scale < 1 else cv2.INTER_LINEAR
+            pixels = np.stack(
+                [cv2.resize(each, None, fx=self.scale, fy=self.scale, interpolation=how) for each in pixels]
+            )
+            pixels = np.pad(pixels, [(0, 0), *((0, -side % CELL_PX) for side in pixels.shape[1:3]), (0, 0)])
+        return np.ascontiguousarray(pixels[:, :: -1 if self.inverted else 1, :: -1 if self.mirrored else 1])
+
+    def undo(self, rows: Array, shape: tuple[int, ...]) -> Array:
+        """Take rows of `Detector.select`, found in pixels of `shape` from `apply`, back to the tile's own pixels."""
+        for is_flipped, columns, side in ((self.mirrored, [1, 3], shape[2]), (self.inverted, [2, 4], shape[1])):
+            if is_flipped:
+                rows[:, columns], rows[:, 7] = side - rows[:, columns], math.pi - rows[:, 7]
+        rows[:, 1:7] /= self.scale
+        return rows
+
+
+LOOKS = (Look(), Look(1, True, True), Look(0.7, True, False), Look(1.4, False, True))
+
+
+def consensus(found: list[Array], sieve: Sieve, min_score: float) -> Array:
+    """Merge what each look found: boxes are averaged, and a look that missed an object counts as a score of 0."""
+    detections = np.concatenate(found)
+    leader = sieve.leaders(detections)
+    is_leader = leader == np.arange(len(leader))
+    boxes, scores = detections["box"], detections["score"].astype(float)
+    weights = scores * (is_leader | (rotated_iou(boxes, boxes[leader]) > _AGREEING_IOU))
+    merged = detections[is_leader]
+    merged["box"] = fused_boxes(boxes, leader, weights**2)
+    merged["score"] = np.bincount(leader, weights, len(leader))[is_leader] / len(found)
+    return merged[merged["score"] >= min_score]
