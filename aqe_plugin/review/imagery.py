@@ -17,6 +17,7 @@ from qgis.core import (
 from aqe_plugin.review.core.geopackage import ReviewError
 from aqe_plugin.review.core.records import Run
 from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.style import style_raster
 
 
 class Imagery:
@@ -83,6 +84,7 @@ class Imagery:
             return None
         if run.crs:
             layer.setCrs(QgsCoordinateReferenceSystem(run.crs))
+        style_raster(layer, run)
         project = QgsProject.instance()
         project.addMapLayer(layer, False)
         # Above any basemap, and below the review's own layers.

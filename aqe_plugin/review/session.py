@@ -45,7 +45,7 @@ class Session(QObject):
         try:
             action(*arguments)
         except ReviewError as error:
-            self.queue.resume()
+            self.queue.retry_listing()
             self.failed.emit(str(error))
             return False
         return True

@@ -6,11 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from qgis.core import (
+    QgsContrastEnhancement,
+    QgsCubicRasterResampler,
     QgsExpression,
     QgsFillSymbol,
+    QgsMultiBandColorRenderer,
     QgsProviderRegistry,
+    QgsRasterLayer,
     QgsRuleBasedRenderer,
     QgsSimpleLineSymbolLayer,
+    QgsSingleBandGrayRenderer,
     QgsSingleSymbolRenderer,
     QgsVectorLayer,
 )
@@ -18,6 +23,7 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor
 
 from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.review.core.records import Run
 from aqe_plugin.review.core.review import read_runs
 
 # From blue to orange, which every common kind of colour blindness tells apart; doubtful lines are also thicker.
@@ -78,6 +84,32 @@ def style_checked_areas(layer: QgsVectorLayer) -> None:
 def style_unsearched(layer: QgsVectorLayer) -> None:
     symbol = {"color": "160,160,160,170", "style": "b_diagonal", "outline_color": "160,160,160,170"}
     layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(symbol)))
+
+
+def style_raster(layer: QgsRasterLayer, run: Run) -> None:
+    """Show a raster smoothly, and the run's own file in the bands and stretch that the model saw."""
+    if resampling := layer.resampleFilter():
+        resampling.setZoomedInResampler(QgsCubicRasterResampler())
+    if Path(layer.source()).name != run.file_name or max(run.bands) > layer.bandCount():
+        return
+    layer.brightnessFilter().setGamma(1 / run.gamma)
+    if not run.stretch:
+        return
+    provider, contrasts = layer.dataProvider(), []
+    for band, (darkest, brightest) in zip(run.bands, run.stretch):
+        contrast = QgsContrastEnhancement(provider.dataType(band))
+        contrast.setContrastEnhancementAlgorithm(
+            QgsContrastEnhancement.ContrastEnhancementAlgorithm.StretchToMinimumMaximum
+        )
+        contrast.setMinimumValue(darkest)
+        contrast.setMaximumValue(brightest)
+        contrasts.append(contrast)
+    if len(set(run.bands)) == 1:
+        renderer = QgsSingleBandGrayRenderer(provider, run.bands[0])
+        renderer.setContrastEnhancement(contrasts[0])
+    else:
+        renderer = QgsMultiBandColorRenderer(provider, *run.bands, *contrasts)
+    layer.setRenderer(renderer)
 
 
 def _is_one_of(class_names: Iterable[str]) -> str:

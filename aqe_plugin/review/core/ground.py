@@ -85,7 +85,7 @@ class Ground:
 
     def __init__(self, crs: QgsCoordinateReferenceSystem) -> None:
         self.crs = crs
-        self._to_lonlat = QgsCoordinateTransform(crs, QgsCoordinateReferenceSystem("EPSG:4326"), QgsProject.instance())
+        self._to_lonlat = QgsCoordinateTransform(crs, _lonlat(crs), QgsProject.instance())
         unit_m = QgsUnitTypes.fromUnitToUnitFactor(crs.mapUnits(), QgsUnitTypes.DistanceUnit.DistanceMeters)
         self._unit_m = unit_m if crs.isValid() else 1.0
 
@@ -122,6 +122,14 @@ class Ground:
         meridian_m = normal_m * (1 - _WGS84_ECCENTRICITY_SQUARED) / flattening
         east_rad, north_rad = math.radians(math.remainder(end.x() - start.x(), 360)), math.radians(end.y() - start.y())
         return east_rad * normal_m * math.cos(latitude), north_rad * meridian_m
+
+
+def _lonlat(crs: QgsCoordinateReferenceSystem) -> QgsCoordinateReferenceSystem:
+    """Return degrees on the CRS's own datum, which needs no grid file; or no CRS, for a local site grid."""
+    if crs.toWkt().startswith("LOCAL_CS"):
+        return QgsCoordinateReferenceSystem()
+    own = QgsCoordinateReferenceSystem(crs.geographicCrsAuthId())
+    return own if 'UNIT["degree"' in own.toWkt() else QgsCoordinateReferenceSystem("EPSG:4326")
 
 
 def _turn(offset: tuple[float, float], azimuth_deg: float) -> tuple[float, float]:

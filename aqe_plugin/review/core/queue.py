@@ -13,7 +13,7 @@ from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from aqe_plugin.review.core.area import Area
 from aqe_plugin.review.core.background import Background
-from aqe_plugin.review.core.geopackage import near
+from aqe_plugin.review.core.geopackage import ReviewError, near
 from aqe_plugin.review.core.records import DETECTIONS, UNREVIEWED, Detection
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
@@ -107,7 +107,7 @@ class Queue(QObject):
         self.tally = None
         self._load()
 
-    def resume(self) -> None:
+    def retry_listing(self) -> None:
         """Go on with a listing that a write broke off."""
         if self.loading and not self._background.busy:
             self._load()
@@ -119,10 +119,14 @@ class Queue(QObject):
         self.moved.emit()
 
     def step(self, places: int) -> None:
-        if self.position is None:
-            self.move_on()
-        elif self.fids:
+        if self.position is None or not self.selection.detections:
+            self.take_up()
+        else:
             self.go(min(max(self.position + places, 0), len(self.fids) - 1))
+
+    def take_up(self) -> None:
+        """Go to the box at which the analyst left off, or to the first."""
+        self.go(self.next_undecided(self.position or 0))
 
     def move_on(self) -> None:
         """Go to the next box that awaits a decision, then to those that were skipped, and at last to none."""
@@ -148,11 +152,17 @@ class Queue(QObject):
         self._background.start(partial(list_boxes, self.review, self.filter, self.tally))
 
     def _take_listing(self, listing: Listing) -> None:
+        under_way = self.position is not None
         self.tally, self.cut_deg, self.fids = listing
         self.classes |= listing.tally.classes()
         self.loading, self.position, self._decided = False, None, set()
         self.listed.emit()
         self.counted.emit()
+        if under_way and self.selection.single:
+            try:
+                self.take_up()
+            except ReviewError as error:
+                self.failed.emit(str(error))
 
     def _fail(self, message: str) -> None:
         self.loading = False
@@ -172,5 +182,5 @@ class Queue(QObject):
                 self._decided.discard(after["fid"])
             elif before:
                 self._decided.add(before["fid"])
-        self.resume()
+        self.retry_listing()
         self.counted.emit()

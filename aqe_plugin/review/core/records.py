@@ -69,6 +69,9 @@ class Detection:
 class Run:
     number: int
     source: str
+    bands: list[int]
+    stretch: list[list[float]] | None
+    gamma: float
     crs: str | None
     gsd_m: float | None
     searched_classes: list[str] | None
@@ -83,6 +86,9 @@ class Run:
         return cls(
             number=row["run"],
             source=row["source"],
+            bands=view["bands"],
+            stretch=view["stretch"],
+            gamma=view.get("gamma", 1.0),
             crs=view["crs"],
             gsd_m=view["gsd_m"],
             searched_classes=settings.get("classes"),

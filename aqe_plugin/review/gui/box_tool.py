@@ -128,6 +128,8 @@ class BoxTool(QgsMapTool):
         if self.drawing or detection is None:
             return None, Box.at(point)
         box = self._ground.box(detection.geometry)
+        if not self._view.has_room_for_handles(box):
+            return Handle.BODY if detection.geometry.contains(point) else None, box
         distances = {handle: place.distance(point) for handle, place in handles.positions(self._ground, box).items()}
         if detection.geometry.contains(point):
             # On a box that is small on the screen, the middle must still move it.

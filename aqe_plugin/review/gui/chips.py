@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from qgis.core import QgsCubicRasterResampler, QgsMapRendererSequentialJob, QgsMapSettings, QgsProject, QgsRasterLayer
+from qgis.core import QgsMapRendererSequentialJob, QgsMapSettings, QgsProject, QgsRasterLayer
 from qgis.PyQt.QtCore import QObject, QSize, Qt, pyqtSignal
 from qgis.PyQt.QtGui import QColor, QImage, QPainter, QTransform
 
 from aqe_plugin.review.core.ground import Box
-from aqe_plugin.review.core.records import Detection
+from aqe_plugin.review.core.records import Detection, Run
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.style import style_raster
 
 # Twice the size on the screen, for dense displays.
 CHIP_PX = 160
@@ -17,7 +18,7 @@ CHIP_LENGTHS = 1.7
 
 
 class Chips(QObject):
-    """Renders in the background, one chip at a time, through the raster layer's own bands and stretch."""
+    """Renders in the background, one chip at a time."""
 
     ready = pyqtSignal()
 
@@ -27,7 +28,7 @@ class Chips(QObject):
         self._images: dict[bytes, QImage] = {}
         self._wanted: list[Detection] = []
         self._job: QgsMapRendererSequentialJob | None = None
-        self._smooth: dict[str, QgsRasterLayer] = {}
+        self._rasters: dict[str, QgsRasterLayer] = {}
 
     def image(self, detection: Detection) -> QImage | None:
         """Return the chip once it is ready. It is a null image if the raster is missing."""
@@ -47,19 +48,20 @@ class Chips(QObject):
         if job := self._job:
             job.finished.disconnect()
             job.cancel()
-        self._job, self._smooth = None, {}
+        self._job, self._rasters = None, {}
 
     def _render_next(self) -> None:
         review = self._session.review
         for detection in self._wanted:
             if self.image(detection) is not None:
                 continue
-            raster = self._session.imagery.raster(review.run_of(detection.row))
+            run = review.run_of(detection.row)
+            raster = self._session.imagery.raster(run)
             if raster is None:
                 self._images[detection.row["geom"]] = QImage()
                 continue
             box = review.ground.box(detection.geometry)
-            self._job = QgsMapRendererSequentialJob(self._settings(raster, box))
+            self._job = QgsMapRendererSequentialJob(self._settings(raster, run, box))
             # Queued, as the job must not be freed while it is still sending the signal.
             self._job.finished.connect(
                 lambda job=self._job, shape=detection.row["geom"], box=box: self._finish(job, shape, box),
@@ -69,15 +71,14 @@ class Chips(QObject):
             break
         self.ready.emit()
 
-    def _settings(self, raster: QgsRasterLayer, box: Box) -> QgsMapSettings:
-        if raster.id() not in self._smooth:
-            self._smooth[raster.id()] = copy = raster.clone()
+    def _settings(self, raster: QgsRasterLayer, run: Run, box: Box) -> QgsMapSettings:
+        if raster.id() not in self._rasters:
+            self._rasters[raster.id()] = copy = raster.clone()
             copy.setScaleBasedVisibility(False)
-            if resampling := copy.resampleFilter():
-                resampling.setZoomedInResampler(QgsCubicRasterResampler())
+            style_raster(copy, run)
         ground = self._session.review.ground
         settings = QgsMapSettings()
-        settings.setLayers([self._smooth[raster.id()]])
+        settings.setLayers([self._rasters[raster.id()]])
         settings.setDestinationCrs(ground.crs)
         settings.setTransformContext(QgsProject.instance().transformContext())
         settings.setBackgroundColor(QColor("black"))

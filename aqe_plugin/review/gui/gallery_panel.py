@@ -12,7 +12,7 @@ from aqe_plugin.review.core.gallery import Gallery
 from aqe_plugin.review.core.records import DETECTIONS, Detection
 from aqe_plugin.review.core.selection import boxes_of
 from aqe_plugin.review.core.tables import Edit
-from aqe_plugin.review.gui.chip_delegate import ChipDelegate
+from aqe_plugin.review.gui.chip_views import ChipDelegate
 from aqe_plugin.review.gui.chips import Chips
 from aqe_plugin.review.gui.map_view import MapView
 from aqe_plugin.review.gui.panel import Panel

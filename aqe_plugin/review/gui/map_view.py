@@ -19,6 +19,7 @@ from aqe_plugin.review.session import Session
 # The view is this many box lengths across, and never fewer of the model's pixels than this.
 VIEW_LENGTHS, VIEW_PIXELS = 3, 80
 WEDGE_REACH = 2.2
+ROOM_FOR_HANDLES_PX = 30
 SELECTED_COLOUR, CASING_COLOUR = "#ff3df2", "#c8000000"
 
 
@@ -43,9 +44,11 @@ class MapView(QObject):
         session.selection.changed.connect(self.redraw)
         session.sweep.moved.connect(self.redraw)
         canvas.destinationCrsChanged.connect(self.redraw)
+        canvas.scaleChanged.connect(self.redraw)
 
     def close(self) -> None:
         self._canvas.destinationCrsChanged.disconnect(self.redraw)
+        self._canvas.scaleChanged.disconnect(self.redraw)
         for band in self._bands:
             self._canvas.scene().removeItem(band)
 
@@ -77,7 +80,7 @@ class MapView(QObject):
             self._set(self.outline, QgsGeometry.collectGeometry([each.geometry for each in selection.detections]))
             return
         box = self._ground.box(detection.geometry)
-        self.preview(box, with_handles=self._editable)
+        self.preview(box, with_handles=self._editable and self.has_room_for_handles(box))
         sigma_deg = review.sigma_deg(detection.row)
         # σ speaks of the model's box, not of one that the analyst has corrected.
         if sigma_deg is not None and detection.status in (UNREVIEWED, ACCEPTED):
@@ -99,6 +102,13 @@ class MapView(QObject):
             (self.side_handles, QgsGeometry.fromMultiPointXY(list(places.values()))),
         ):
             self._set(band, geometry if with_handles else None)
+
+    def has_room_for_handles(self, box: Box) -> bool:
+        """Tell whether the box is so long on the screen that its handles will not hide the object."""
+        settings, layer = self._canvas.mapSettings(), self._session.layers.detections
+        places = handles.positions(self._ground, box)
+        front, back = (settings.layerToMapCoordinates(layer, places[end]) for end in (Handle.FRONT, Handle.BACK))
+        return front.distance(back) >= ROOM_FOR_HANDLES_PX * settings.mapUnitsPerPixel()
 
     def preview_side(self, start: QgsPointXY, end: QgsPointXY) -> None:
         self._set(self.line, QgsGeometry.fromPolylineXY([start, end]))

@@ -36,7 +36,9 @@ class Progress(QWidget):
         below = tally.count(name, UNREVIEWED, 0) - waiting
         text = f"{total - waiting:,} of {total:,} reviewed" + (f"; {below:,} surer ones left out" if below else "")
         errors, queued = tally.errors_left(name, 0), tally.errors_left(name, queue.cut_deg)
-        estimate = f"About {_rounded(errors)} bad angles left" + (f", {_rounded(queued)} in the queue" if below else "")
+        estimate = f"About {_rounded(errors)} angles over 10° off" + (
+            f"; {_rounded(queued)} in the queue" if below else ""
+        )
         if not tally.count(name, None, 0):
             text, estimate = "No boxes here yet.", "Press N, and draw one in three clicks."
         elif not errors:

@@ -61,8 +61,10 @@ class QueuePanel(Panel):
         self._show_counts()
 
     def move_on(self, decided: Detection | None) -> None:
-        # A box picked on the map is an aside: the map stays where the analyst is working.
-        if decided is None or self._queue.is_at(decided):
+        """A box picked on the map is an aside, after which the map stays where the analyst is working."""
+        if decided is None:
+            self._queue.take_up()
+        elif self._queue.is_at(decided):
             self._queue.move_on()
 
     def return_to(self, edits: list[Edit]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from qgis.core import QgsGeometry
 from qgis.gui import QgisInterface, QgsCheckableComboBox
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSpinBox, QWidget
@@ -15,6 +14,7 @@ from aqe_plugin.review.core.selection import boxes_of
 from aqe_plugin.review.core.sweep import Plan
 from aqe_plugin.review.core.tables import Edit
 from aqe_plugin.review.gui.area_choice import AreaChoice
+from aqe_plugin.review.gui.chip_views import CloseUp
 from aqe_plugin.review.gui.panel import Panel
 from aqe_plugin.review.session import Session
 
@@ -50,14 +50,14 @@ class SweepPanel(Panel):
         self.start, self.check = QPushButton(), QPushButton("Cell is checked")
         self.check.setToolTip("Every object in the cell has its box: accept them, and go to the next cell (Space)")
         self.note = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText, alignment=Qt.AlignmentFlag.AlignTop)
-        self.note.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
         buttons = QHBoxLayout()
         for button in (self.start, self.check):
             button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             buttons.addWidget(button)
         self.column.addWidget(self._settings)
         self.column.addLayout(buttons)
-        self.column.addWidget(self.note, 1)
+        self.column.addWidget(self.note)
+        self.column.addWidget(CloseUp(session), 1)
 
         self.start.clicked.connect(lambda: session.attempt(self._start if sweep.cell is None else sweep.stop))
         self.check.clicked.connect(lambda: session.attempt(sweep.check))
@@ -90,7 +90,7 @@ class SweepPanel(Panel):
             self.session.layers.detections, self._canvas.center()
         )
         run = imagery.run_at(view_centre if chosen is None else chosen.pointOnSurface().asPoint())
-        area: QgsGeometry = imagery.footprint(run) if chosen is None else Area(imagery.footprint(run)).clip(chosen)
+        area = imagery.footprint(run) if chosen is None else Area(imagery.footprint(run)).clip(chosen)
         self._sweep.start(Plan(area, self.cell_size.value(), frozenset(self.classes.checkedItems()) or None, run))
         self.setFocus()
 
@@ -103,7 +103,7 @@ class SweepPanel(Panel):
 
     def _show_state(self) -> None:
         sweep = self._sweep
-        self._settings.setEnabled(sweep.position is None)
+        self._settings.setVisible(sweep.position is None)
         self.check.setEnabled(sweep.position is not None)
         self.start.setText("Start sweep" if sweep.position is None else "Stop")
         if sweep.position is None:

@@ -18,6 +18,7 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
+from aqe_plugin.review.gui.chips import Chips
 from aqe_plugin.review.gui.commands import LEGEND, Commands
 from aqe_plugin.review.gui.gallery_panel import GalleryPanel
 from aqe_plugin.review.gui.keys import Bindings, Keys
@@ -69,7 +70,8 @@ class Workbench(QWidget):
 
     def shut(self) -> None:
         """Take everything of this review's off the map."""
-        self.gallery_panel.chips.close()
+        for chips in self.findChildren(Chips):
+            chips.close()
         if self.commands.tool.isActive():
             self._canvas.unsetMapTool(self.commands.tool)
             self._iface.actionPan().trigger()
@@ -84,8 +86,10 @@ class Workbench(QWidget):
         bar.addActions([commands.edit, commands.draw])
         bar.addSeparator()
         bar.addActions([commands.undo, commands.redo])
-        name = QLabel(f" {self.session.review.path.stem}", textFormat=Qt.TextFormat.PlainText)
-        name.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        short_name = self.fontMetrics().elidedText(self.session.review.path.stem, Qt.TextElideMode.ElideMiddle, 85)
+        name = QLabel(f" {short_name}", textFormat=Qt.TextFormat.PlainText)
+        name.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        name.setMinimumWidth(1)
         name.setEnabled(False)
         bar.addWidget(name)
         bar.addActions(file_actions)
@@ -103,6 +107,8 @@ class Workbench(QWidget):
             styles = Qt.ToolButtonStyle
             button.setToolButtonStyle(styles.ToolButtonTextBesideIcon if has_icon else styles.ToolButtonTextOnly)
             button.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Minimum)
+            if action in turns:
+                button.setFixedWidth(self.fontMetrics().horizontalAdvance(action.text()) + 14)
             row.addWidget(button)
         button.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Minimum)
         return row
@@ -117,6 +123,8 @@ class Workbench(QWidget):
         self.legend.setText(f"<small>{' &nbsp; '.join(entries)}</small>")
         self.setFocusProxy(panel)
         panel.setFocus()
+        # A key must not decide on a box that the last tab was showing.
+        self.session.selection.select([])
         self._show_progress()
         if panel is self.sweep_panel:
             self._look_at_cell()
