@@ -28,6 +28,7 @@ class Plugin:
         self.dock = Dock(self.iface)
         # As a tab, since it needs the whole height of the window.
         self.iface.addTabifiedDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, self.dock)
+        self.iface.mainWindow().resizeDocks([self.dock], [340], Qt.Orientation.Horizontal)
         self.dock.hide()
         self.dock.visibilityChanged.connect(self.dock.wake)
         self.action = QAction(QIcon(str(ICON)), "AQE Detector", self.dock)

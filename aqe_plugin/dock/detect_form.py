@@ -105,8 +105,8 @@ class DetectForm(QWidget):
         if self._open_review and self.add_to_review.isChecked():
             return self._open_review
         if not self.output.filePath().strip():
-            return unused_path(results_folder(), f"{self.layer().name()}-boxes", ".gpkg")
-        path = results_folder() / Path(self.output.filePath().strip()).expanduser()
+            return unused_path(results_folder().resolve(), f"{self.layer().name()}-boxes", ".gpkg")
+        path = (results_folder() / Path(self.output.filePath().strip()).expanduser()).resolve()
         return path if path.suffix.lower() == ".gpkg" else path.with_name(f"{path.name}.gpkg")
 
     def set_open_review(self, path: Path | None) -> None:
@@ -132,8 +132,8 @@ class DetectForm(QWidget):
         layer = self.raster.currentLayer()
         if layer is not None and is_online(layer) and self.area.currentIndex() == WHOLE_LAYER:
             self.area.setCurrentIndex(MAP_VIEW)
-        searched_into = layer.customProperty(REVIEW_PROPERTY) if layer else None
-        self.add_to_review.setChecked(bool(searched_into) and Path(searched_into) == self._open_review)
+        searched_into = layer.customProperty(REVIEW_PROPERTY, "") if layer else ""
+        self.add_to_review.setChecked(Path(searched_into) == self._open_review)
         self.refresh()
 
     def _describe_download(self) -> str:

@@ -130,7 +130,7 @@ class DetectPage(QWidget):
     def _start(self, command: str) -> None:
         layer, review, output = self.form.layer(), self.form.review_path(), self._fresh_output()
         search = self._prepare(output)
-        area_file, pixels = (path and str(path) for path in (search.area_file, search.pixels))
+        area_file, pixels = (str(path) if path else None for path in (search.area_file, search.pixels))
         run = Run(self._arguments(command, search, output), str(output), str(review), layer.id(), area_file, pixels)
         self._fetch(search, lambda: self._launch(run, run.arguments))
 
@@ -149,7 +149,7 @@ class DetectPage(QWidget):
         job = self._engine.run(arguments)
         run.remember()
         for stopped in (job.failed, job.cancelled):
-            stopped.connect(lambda *_: run.can_continue or run.forget())
+            stopped.connect(lambda *_: None if run.can_continue else run.forget())
         self.panel.follow(job, "Starting", lambda result: self._deliver(run, result))
 
     def _deliver(self, run: Run, result: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from qgis.gui import QgisInterface, QgsDockWidget
-from qgis.PyQt.QtCore import QSize, Qt
+from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QStackedWidget, QTabWidget
 
 from ..engine.client import Engine
@@ -17,11 +17,6 @@ from .setup_page import SetupPage
 from .widgets import scrolling
 
 DETECT, REVIEW, RETRAIN, MODELS = range(4)
-
-
-class _Tabs(QTabWidget):
-    def sizeHint(self) -> QSize:
-        return QSize(max(350, self.minimumSizeHint().width()), 600)
 
 
 class Dock(QgsDockWidget):
@@ -39,7 +34,7 @@ class Dock(QgsDockWidget):
         self._first_page = QStackedWidget()
         self._first_page.addWidget(scrolling(self.detect))
         self._first_page.addWidget(scrolling(self.setup))
-        self.tabs = _Tabs(documentMode=True)
+        self.tabs = QTabWidget(documentMode=True)
         self.tabs.addTab(self._first_page, "Detect")
         self.tabs.addTab(self.review, "Review")
         self.tabs.addTab(scrolling(self.retrain), "Retrain")

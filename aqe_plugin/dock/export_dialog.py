@@ -21,7 +21,7 @@ class ExportDialog(QDialog):
         super().__init__(parent)
         self._engine, self._review = engine, review
         self.setWindowTitle(f"Export {review.name}")
-        self.resize(520, 240)
+        self.resize(560, 220)
         self.format = QComboBox()
         self.format.addItems([*VECTOR_FORMATS, *TRAINING_FORMATS])
         self.output = QgsFileWidget()
@@ -30,8 +30,7 @@ class ExportDialog(QDialog):
         self.panel = JobPanel()
         self.export_button = button("Export", self._export)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
-        buttons.addButton(self.export_button, QDialogButtonBox.ButtonRole.ActionRole)
-        self.export_button.setDefault(True)
+        buttons.addButton(self.export_button, QDialogButtonBox.ButtonRole.AcceptRole)
 
         fields = QWidget()
         form = Form(fields)
@@ -42,6 +41,7 @@ class ExportDialog(QDialog):
             layout.addWidget(widget)
         layout.addStretch()
         layout.addWidget(buttons)
+        self.export_button.setDefault(True)
         buttons.rejected.connect(self.reject)
         self.finished.connect(self.panel.cancel)
         self.panel.busy_changed.connect(fields.setDisabled)

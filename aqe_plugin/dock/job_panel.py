@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Callable
 
-from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QProgressBar, QVBoxLayout, QWidget
 
 from ..errors import Refusal
@@ -20,6 +20,7 @@ _BANNER = "QLabel {{ background: rgba({0}, 45); border-left: 3px solid rgb({0});
 
 class JobPanel(QWidget):
     busy_changed = pyqtSignal(bool)
+    _succeeded = pyqtSignal(object)
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,6 +36,8 @@ class JobPanel(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (self._progress, self.status, self.error, self.warnings, self.notes):
             layout.addWidget(widget)
+        # What follows a job may run an event loop, in which the job is deleted: it must not be on the stack then.
+        self._succeeded.connect(self._end, Qt.ConnectionType.QueuedConnection)
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -52,7 +55,7 @@ class JobPanel(QWidget):
         job.progressed.connect(lambda event: self._show_progress(title, event))
         job.noted.connect(lambda message: self.notes.say(f"{self.notes.text()}\n{message}".strip()))
         job.warned.connect(lambda message: self.warnings.say(f"{self.warnings.text()}\n{message}".strip()))
-        job.succeeded.connect(lambda result: self._end(lambda: then(result)))
+        job.succeeded.connect(lambda result: self._succeeded.emit(lambda: then(result)))
         job.failed.connect(lambda message: self._end(lambda: self.error.say(message)))
         job.cancelled.connect(lambda: self._end(lambda: self.status.say("Cancelled.")))
         self._show_busy()

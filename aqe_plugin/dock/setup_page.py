@@ -77,8 +77,15 @@ class SetupPage(QWidget):
             self._adopt(python_in(own_environment()))
         else:
             job = ProcessJob(step.command, step.variables, self)
-            job.failed.connect(lambda: self.install_button.setText("Try again"))
             self.panel.follow(job, step.title, lambda _: self._next_step(steps))
+            job.failed.connect(lambda message: self._offer_retry(step, message))
+
+    def _offer_retry(self, step: Step, message: str) -> None:
+        check = "the folder of wheels" if self.offline.isChecked() else "the connection, the proxy in QGIS's options"
+        self.panel.error.say(f"{step.title} failed. Check {check} and the disk's free space.")
+        self.panel.notes.say(message)
+        if not self.torch_button.isVisible():
+            self.install_button.setText("Try again")
 
     def _adopt(self, python: Path) -> None:
         """An engine is used only once it has answered, so a failed set-up leaves the earlier one in place."""

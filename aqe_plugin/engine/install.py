@@ -50,8 +50,10 @@ def install_steps(torch: bool, wheels: Path | None) -> Iterator[Step]:
     wheel = _engine_wheel()
     source = ["--no-index", "--find-links", str(wheels)] if wheels else []
     uv = home / "uv" / "bin" / ("uv.exe" if os.name == "nt" else "uv")
+    has_python = (environment / "pyvenv.cfg").exists()
 
-    if not uv.exists():
+    # Until uv has made the environment, it may itself be the half of a cancelled download.
+    if not uv.exists() or not has_python:
         if wheels and not any(wheels.glob("uv-*.whl")):
             raise Refusal(f"{wheels} has no wheel of uv, the installer. Add it with: pip download uv")
         pip = [str(_qgis_python()), "-m", "pip", "install", "--upgrade", "--only-binary", ":all:", *source]
@@ -65,7 +67,7 @@ def install_steps(torch: bool, wheels: Path | None) -> Iterator[Step]:
     }
     if wheels:
         variables["UV_OFFLINE"] = "1"
-    if not (environment / "pyvenv.cfg").exists() or not torch:
+    if not has_python or not torch:
         # On Windows and macOS the first Python on the path may be QGIS's own, or a stub that opens a store.
         own_python = ["--managed-python"] if sys.platform != "linux" and not wheels else []
         command = [str(uv), "venv", "--no-project", "--allow-existing", "--python", _PYTHONS, *own_python]

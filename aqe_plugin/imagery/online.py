@@ -56,6 +56,8 @@ class Download:
 
 def plan_download(layer: QgsRasterLayer, area: QgsGeometry | None, gsd_m: float) -> Download:
     """Tiled layers are read at their nearest zoom level and on its grid, so that no pixel is resampled."""
+    if not layer.isValid() or not layer.crs().isValid() or layer.extent().isEmpty():
+        raise Refusal(f"“{layer.name()}” did not load. Check the connection, and add the layer again.")
     area = area or QgsGeometry.fromRect(layer.extent())
     bounds, whole = area.boundingBox(), layer.extent()
     ruler = QgsDistanceArea()

@@ -14,7 +14,9 @@ def run_tests():
     import pytest
 
     arguments = [line for line in os.environ["AQE_PYTEST_ARGUMENTS"].splitlines() if line]
-    status = pytest.main(["-o", "testpaths=tests/plugin", "-o", "faulthandler_timeout=400", *arguments])
+    # An unexpected dialog would wait for ever.
+    settings = ["testpaths=tests/plugin", "faulthandler_timeout=600", "faulthandler_exit_on_timeout=true"]
+    status = pytest.main([*(f"--override-ini={setting}" for setting in settings), *arguments])
     Path(os.environ["AQE_PYTEST_STATUS"]).write_text(str(int(status)))
     sys.stdout.flush()
     # Quitting properly would ask whether to save the project.

@@ -158,3 +158,15 @@ def test_the_copied_command_gives_the_panels_result(dock, sample, canvas, home):
     in_panel = run(dock)
     assert in_panel.name == "rotterdam-boxes-2.gpkg"
     assert centres(home / "rotterdam-boxes.gpkg") == centres(in_panel) != []
+
+
+def test_a_view_of_a_picture_without_georeferencing(dock, iface, canvas, home):
+    gdal.Translate(str(home / "photo.tif"), str(SAMPLE), options="-co PROFILE=BASELINE -outsize 150% 150%")
+    (home / "photo.tif.aux.xml").unlink()
+    add_raster(iface, home / "photo.tif")
+    canvas.zoomByFactor(0.7)
+    dock.detect.form.area.setCurrentIndex(MAP_VIEW)
+    view = canvas.extent()
+    found = centres(run(dock))
+    assert len(found) > 10
+    assert all(view.contains(centre) for centre in found)

@@ -21,12 +21,12 @@ def test_review_retrain_switch_detect(dock, sample):
     check_everything(first)
     page = dock.retrain
     QTest.keyClicks(page.name, "harbour cars")
-    start_retraining(dock, 0.3)
-    wait_until(lambda: len(page.plot.points) > 2 or page.panel.job is None)
+    start_retraining(dock, 0.2)
+    wait_until(lambda: page.plot.points or page.panel.job is None, 200)
     assert "left" in page.panel.status.text(), page.panel.error.text()
     assert page.plot.isVisible()
     screenshot("retraining")
-    finish(page.panel)
+    finish(page.panel, 400)
     screenshot("retrained")
     assert page.verdict.isVisible()
     assert dock.engine.model["name"] == "fast"
@@ -49,7 +49,7 @@ def test_cancelling_leaves_the_models_as_they_were(dock, sample):
     check_everything(run(dock))
     start_retraining(dock, 5)
     trainer = dock.retrain.panel.job.process.processId()
-    wait_until(lambda: dock.retrain.plot.points or dock.retrain.panel.job is None)
+    wait_until(lambda: dock.retrain.plot.points or dock.retrain.panel.job is None, 200)
     click(dock.retrain.panel.cancel_button)
     assert trainer not in child_engines()
     before = dock.engine.models

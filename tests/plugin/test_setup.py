@@ -64,7 +64,8 @@ def test_a_folder_without_the_wheels_says_what_is_missing(setup, choose_folder, 
     click(setup.install_button)
     wait_until(lambda: setup.panel.job is None)
     screenshot("setup-failed")
-    assert "invalid" in setup.panel.error.text()
+    assert "Check the folder of wheels" in setup.panel.error.text()
+    assert "invalid" in setup.panel.notes.text()
     assert setup.install_button.text() == "Try again"
     assert engine_python() == ""
 
