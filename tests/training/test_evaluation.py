@@ -15,12 +15,14 @@ import shapely
 from aqe_engine.geometry.boxes import DETECTION, corners
 from aqe_engine.models.card import Card, ObjectClass
 from aqe_training.evaluation import score
+from aqe_training.evaluation.search import SCORE_FLOOR
 from aqe_training.sample import Checked, Sample
 from support.command import fails, succeeds
 from support.places import SAMPLE, reference
 from support.rasters import noise
 
 CARD = Card(name="test", classes=(ObjectClass("small-vehicle"), ObjectClass("tank", round=True)))
+SAME_FLOOR = ("--candidate-score", SCORE_FLOOR)
 EVERYWHERE = (Checked(shapely.box(0, 0, 1000, 1000), frozenset(CARD.names)),)
 
 
@@ -108,7 +110,7 @@ def test_angle_figures_are_of_the_rectangle_and_leave_out_round_classes():
 def own_boxes(tmp_path_factory):
     """The sample scene, labelled with what the model finds in it."""
     folder = tmp_path_factory.mktemp("own")
-    succeeds("detect", shutil.copy(SAMPLE, folder), "-o", folder / "labels", "--format", "dota")
+    succeeds("detect", shutil.copy(SAMPLE, folder), "-o", folder / "labels", "--format", "dota", *SAME_FLOOR)
     file = folder / "labels" / "rotterdam.txt"
     file.write_text("".join(" ".join(line.split()[:9]) + "\n" for line in file.read_text().splitlines()))
     return folder
@@ -122,7 +124,7 @@ def test_a_georeferenced_image_is_searched_as_detect_searches_it(own_boxes):
 
 def test_a_review_is_scored_once_across_its_windows(tmp_path):
     review = tmp_path / "review.gpkg"
-    count = sum(succeeds("detect", SAMPLE, "-o", review)["counts"].values())
+    count = sum(succeeds("detect", SAMPLE, "-o", review, *SAME_FLOOR)["counts"].values())
     boxes = geopandas.read_file(review, layer="detections").sort_values("score")
     boxes["status"] = ["rejected"] * 10 + ["unreviewed"] * 10 + ["accepted"] * (count - 20)
     boxes.to_file(review, layer="detections")

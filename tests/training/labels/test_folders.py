@@ -90,6 +90,7 @@ SHIP = DOTA.format("ship")
         ({"a.png": "not a picture", "a.txt": SHIP}, "a.png cannot be read as a raster"),
         ({"a.png": None, "a.txt": YOLO.format(0)}, "class 0 has no name"),
         ({"a.png": None, "a.txt": SHIP, "data.yaml": "names: [a"}, "not valid YAML"),
+        ({"a.png": None, "a.txt": SHIP, "data.yaml": "names: [a, '']"}, "must be a list of class names"),
         ({"x/classes.txt": "a", "y/classes.txt": "b"}, "list different classes"),
         ({"test/a.png": None, "test/a.txt": SHIP}, "only a test split"),
         ({"a.png": None, "notes.txt": "Flown in May"}, "holds no labels in a known format"),

@@ -135,6 +135,14 @@ def test_a_polygon_layer_labels_the_blocks_that_it_lies_in(raster, name, crs):
         assert (checked_at(samples, 300, 300), checked_at(samples, 700, 100)) == ({"Boat"}, set())
 
 
+def test_a_folder_may_have_any_name(review, raster, tmp_path):
+    review.box(A, "ship", "added")
+    files = [review.path, write_layer(tmp_path / "town.geojson", [A], label=["ship"]), raster]
+    (folder := tmp_path / "São Tomé! a;b #1 50%?").mkdir()
+    for path in [file.rename(folder / file.name) for file in files][:2]:
+        assert_boxes(boxes_on_scene(read(path)), [("ship", A)])
+
+
 def test_a_layer_without_classes_is_named_for_itself(raster):
     assert read_labels(write_layer(raster.with_name("tents.shp"), [A]), Silence()).classes == ("tents",)
 
@@ -153,6 +161,10 @@ def test_a_bad_layer_is_explained(raster, tmp_path):
         read(write_layer(tmp_path / "a.geojson", [A, B], label=["boat", None]))
     with pytest.raises(AqeError, match="lie on no raster"):
         read(write_layer(tmp_path / "b.geojson", [(9000, 100, 10, 5, 0)], label=["boat"]))
+    in_metres = json.loads(write_layer(tmp_path / "b.geojson", [A], label=["boat"]).read_text()) | {"crs": None}
+    (tmp_path / "b.geojson").write_text(json.dumps(in_metres))
+    with pytest.raises(AqeError, match="have the right CRS"):
+        read(tmp_path / "b.geojson")
     shutil.copy(raster, tmp_path / "later.tif")
     with pytest.raises(AqeError, match=r"lies on both later\.tif and town\.tif"):
         read(write_layer(tmp_path / "c.geojson", [A], label=["boat"]))

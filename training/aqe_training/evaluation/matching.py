@@ -43,7 +43,7 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
     found, truth = shapely.STRtree(outlines).query(shapely.box(*envelopes(detections["box"]).T))
     is_same_class = detections["label"][found] == truth_labels[truth]
     found, truth = found[is_same_class], truth[is_same_class]
-    iou = _iou_if_over_half(detections["box"][found], sample.boxes[truth], outlines[truth])
+    iou = _iou(detections["box"][found], sample.boxes[truth], outlines[truth])
     rising = np.argsort(iou, kind="stable")
     best, partner = np.zeros(len(detections)), np.zeros(len(detections), int)
     best[found[rising]], partner[found[rising]] = iou[rising], truth[rising]
@@ -68,12 +68,12 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
     return outcomes[is_judged], targets[~sample.difficult]
 
 
-def _iou_if_over_half(boxes: Array, truth_boxes: Array, outlines: Array) -> Array:
-    """Return each pair's exact IoU, or 0 where the rectangle round the outline shows that it is under a half."""
-    both = boxes[:, 2] * boxes[:, 3] + shapely.area(outlines)
-    is_near = 3 * shared_area(boxes, truth_boxes) > 0.99 * both
-    shared = np.zeros(len(boxes))
-    shared[is_near] = shapely.area(shapely.intersection(shapely.polygons(corners(boxes[is_near])), outlines[is_near]))
+def _iou(boxes: Array, truth_boxes: Array, outlines: Array) -> Array:
+    """Return each pair's IoU, exact if over a half. Clipping polygons is slow, so rectangles serve if they can."""
+    areas, shared = shapely.area(outlines), shared_area(boxes, truth_boxes)
+    both = boxes[:, 2] * boxes[:, 3] + areas
+    is_open = (3 * shared > both) & (areas < 0.9999 * truth_boxes[:, 2] * truth_boxes[:, 3])
+    shared[is_open] = shapely.area(shapely.intersection(shapely.polygons(corners(boxes[is_open])), outlines[is_open]))
     return shared / np.maximum(both - shared, 1e-9)
 
 

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from aqe_engine.geometry.boxes import Array, corners, envelopes
+from aqe_engine.geometry.overlap import rotated_iou
 from aqe_training.evaluation.figures import GROSS_ERROR_DEG, Evaluation, angle_errors_deg
 from aqe_training.evaluation.matching import FALSE
 
@@ -36,6 +37,18 @@ def worst_mistakes(evaluation: Evaluation) -> dict[str, list[Mistake]]:
     errors_deg = angle_errors_deg(evaluation.angled)
     turned = evaluation.angled[np.argsort(-errors_deg)[: (errors_deg > GROSS_ERROR_DEG).sum()]]
 
+    def wrong(row: Array) -> str:
+        others = evaluation.targets[evaluation.targets["sample"] == row["sample"]]
+        same_object = others["label"][rotated_iou(others["box"], row["box"][None]) > 0.5]
+        if not len(same_object):
+            return f"score {row['score']:.2f}"
+        cause = (
+            "a duplicate or a loose fit"
+            if row["label"] in same_object
+            else f"labelled {evaluation.classes[same_object[0]]}"
+        )
+        return f"score {row['score']:.2f}, {cause}"
+
     def miss(row: Array) -> str:
         return f"scored only {row['score']:.2f}" if row["score"] else "not found"
 
@@ -44,7 +57,7 @@ def worst_mistakes(evaluation: Evaluation) -> dict[str, list[Mistake]]:
         return f"{angle_errors_deg(row[None])[0]:.0f}° off{sigma}"
 
     return {
-        "Surest false boxes": [_picture(evaluation, row, f"score {row['score']:.2f}") for row in _varied(false)],
+        "Surest false boxes": [_picture(evaluation, row, wrong(row)) for row in _varied(false)],
         "Largest missed objects": [_picture(evaluation, row, miss(row)) for row in _varied(missed)],
         "Worst angles": [_picture(evaluation, row, turn(row)) for row in _varied(turned)],
     }

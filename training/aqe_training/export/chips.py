@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import shapely
 from rasterio.features import rasterize
 
-from aqe_engine.geometry.boxes import Array, corners
+from aqe_engine.geometry.boxes import Array, corners, envelopes
 from aqe_training.labels.review import ReviewedScene
 from aqe_training.labels.windows import cut
 from aqe_training.sample import Checked, Sample
 
+_SUBPIXEL_BITS = 4
 CHIP_PX = 1024
 COLLAR_PX = 4
 """Shown round a box outside checked ground, so that its edges can be seen."""
@@ -20,21 +22,25 @@ COLLAR_PX = 4
 
 class Chip(NamedTuple):
     sample: Sample
-    objects: Array
-    """Polygons of all objects in view, in the scene's pixels. Each is hidden, unless it is the chip's own."""
+    hidden: Array
+    """The boxes in view that are undecided or another chip's, in the scene's pixels."""
 
     def is_visible(self) -> Array:
         """Tell, for each pixel, whether it is checked ground or belongs to one of the chip's boxes."""
         sample = self.sample
         left, top, width, height = sample.window
-        own = shapely.polygons(corners(sample.boxes))
-        collars = shapely.polygons(corners(sample.boxes + np.array([0, 0, 2, 2, 0]) * COLLAR_PX))
-        hidden = shapely.transform(self.objects, lambda xy: xy - (left, top))
+        shown = rasterize([each.area for each in sample.checked], (height, width), dtype="uint8")
+        collars = sample.boxes + np.array([0, 0, 2, 2, 0]) * COLLAR_PX
+        hidden = self.hidden - (left, top, 0, 0, 0)
+        boxes = np.concatenate([collars, sample.boxes, hidden])
+        is_shown = np.arange(len(boxes)) < 2 * len(collars)
         # Smaller boxes lie on top: an undecided ship is hidden in an accepted harbour, but not the other way round.
-        boxes = [*((box.area, box, 1) for box in own), *((2 * box.area, box, 0) for box in hidden)]
-        layers = [(shape, 1) for shape in (*(each.area for each in sample.checked), *collars)]
-        layers += [(box, value) for _, box, value in sorted(boxes, key=lambda item: -item[0])]
-        return rasterize(layers, (height, width), dtype="uint8").astype(bool)
+        sizes = boxes[:, 2] * boxes[:, 3] * np.where(is_shown, 1, 2)
+        sizes[: len(collars)] = np.inf
+        points = ((corners(boxes) - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+        for index in np.argsort(-sizes):
+            cv2.fillConvexPoly(shown, points[index], [int(is_shown[index])], shift=_SUBPIXEL_BITS)
+        return shown.astype(bool)
 
 
 def cut_chips(scene: ReviewedScene, classes: frozenset[str]) -> Iterator[Chip]:
@@ -42,7 +48,9 @@ def cut_chips(scene: ReviewedScene, classes: frozenset[str]) -> Iterator[Chip]:
     coverage = {frozenset(i for i, each in enumerate(scene.swept) if name in each.classes) for name in classes}
     grounds = [shapely.union_all([scene.swept[i].area for i in indices]) for indices in coverage]
     whole = replace(scene.whole, checked=(Checked(shapely.intersection_all(grounds), classes),), rejected=())
-    objects = np.concatenate([shapely.polygons(corners(whole.boxes)), scene.unknown[shapely.area(scene.unknown) > 0]])
-    nearby = shapely.STRtree(objects)
+    objects = np.concatenate([whole.boxes, scene.unknown])
+    nearby = shapely.STRtree(shapely.box(*envelopes(objects).T))
     for sample in cut(whole, CHIP_PX, COLLAR_PX):
-        yield Chip(sample, objects[nearby.query(sample.footprint())])
+        in_view = objects[nearby.query(sample.footprint())]
+        own = set(map(tuple, sample.boxes[:, :2].tolist()))
+        yield Chip(sample, in_view[[tuple(xy) not in own for xy in (in_view[:, :2] - sample.window[:2]).tolist()]])

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners, from_corners
+from aqe_training.labels.vocabulary import tidy
 
 
 class Shape(NamedTuple):
@@ -63,17 +65,14 @@ def is_number(text: str) -> bool:
 
 def numbers(texts: Iterable[str | float | None], file: Path, where: str) -> list[float]:
     """Return finite numbers, or raise with the place of the first value that is not one."""
-    values = []
-    for text in texts:
-        try:
-            value = float("" if text is None else text)
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
-            cause = f"{text!r} is not a number such as 12.5" if text else "a coordinate is missing"
-            raise AqeError(f"{file}, {where}: {cause}. Correct it.")
-        values.append(value)
-    return values
+    given: list[Any] = list(texts)
+    with suppress(TypeError, ValueError):
+        values = list(map(float, given))
+        if all(map(math.isfinite, values)):
+            return values
+    text = next(text for text in given if not is_number(str(text)))
+    cause = f"{text!r} is not a number such as 12.5" if text else "a coordinate is missing"
+    raise AqeError(f"{file}, {where}: {cause}. Correct it.")
 
 
 def turned(cx: float, cy: float, w: float, h: float, clockwise_rad: float) -> list[float]:
@@ -92,7 +91,7 @@ def around(points: list[float], file: Path, where: str) -> list[float]:
 
 
 def class_name(text: str | None, file: Path, where: str) -> str:
-    if not (name := " ".join((text or "").split())):
+    if not (name := tidy(text or "")):
         raise AqeError(f"{file}, {where} has no class. Give it one.")
     return name
 

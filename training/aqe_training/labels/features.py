@@ -12,13 +12,14 @@ from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array, from_polygons
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.search.area import to_grid
+from aqe_training.labels.vocabulary import tidy
 
 EXAMPLE_STATUSES = ("accepted", "corrected", "added")
 UNREADABLE = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError)
 
 
 class Features(NamedTuple):
-    """A layer's features. A missing geometry is an empty polygon, and field names are in lower case."""
+    """A layer's features. A missing or broken geometry is an empty polygon, and field names are in lower case."""
 
     fids: Array
     geometries: Array
@@ -28,8 +29,8 @@ class Features(NamedTuple):
     def text(self, field: str) -> Array:
         """Return a field's values as tidy text, which is empty for null."""
         values = self.fields[field].tolist()
-        tidy = {value: " ".join(str(value).split()) for value in set(values) if value is not None and value == value}
-        return np.array([tidy.get(value, "") for value in values], str)
+        texts = {value: tidy(str(value)) for value in set(values) if value is not None and value == value}
+        return np.array([texts.get(value, "") for value in values], str)
 
 
 def read_features(path: Path, layer: str, fields: list[str] | None = None) -> Features:
@@ -38,8 +39,9 @@ def read_features(path: Path, layer: str, fields: list[str] | None = None) -> Fe
             meta, fids, wkb, columns = pyogrio.raw.read(path, layer, columns=fields, force_2d=True, return_fids=True)
     except UNREADABLE as error:
         raise unreadable(path, error) from error
-    geometries = shapely.from_wkb(wkb, on_invalid="fix")
-    geometries[shapely.is_missing(geometries)] = shapely.Polygon()
+    with np.errstate(invalid="ignore"):
+        geometries = shapely.from_wkb(wkb, on_invalid="fix")
+        geometries[~np.isfinite(shapely.length(geometries))] = shapely.Polygon()
     return Features(fids, geometries, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)), meta["crs"])
 
 
@@ -49,9 +51,14 @@ def unreadable(path: Path, error: Exception) -> AqeError:
 
 def on_grid(geometries: Array, crs: str | None, scene: Scene) -> Array:
     """Return geometries in a scene's pixels. Those that have no place in its CRS become empty."""
+    points, owners = shapely.get_coordinates(geometries, return_index=True)
+    if len(points) < 2:
+        return np.full(len(geometries), shapely.Polygon())
     with np.errstate(invalid="ignore"):
-        placed = to_grid(geometries, crs, scene)
-    placed[~np.isfinite(shapely.bounds(placed)).all(1)] = shapely.Polygon()
+        # The points travel as one line, as a ring with a point at infinity cannot be built.
+        points = shapely.get_coordinates(to_grid(shapely.linestrings(points[None]), crs, scene))
+    placed = shapely.set_coordinates(geometries.copy(), np.nan_to_num(points, posinf=0, neginf=0))
+    placed[owners[~np.isfinite(points).all(1)]] = shapely.Polygon()
     return placed
 
 

@@ -65,7 +65,9 @@ def _names(path: Path) -> dict[int, str]:
         return dict(enumerate(filter(None, map(str.strip, read_text(path).split("\n")))))
     names = _settings(path).get("names", [])
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
-    if isinstance(names, str) or not all(str(i).isdecimal() and isinstance(name, str) for i, name in pairs):
+    if isinstance(names, str) or not all(
+        str(i).isdecimal() and isinstance(name, str) and name.strip() for i, name in pairs
+    ):
         raise AqeError(f"{path}: `names` must be a list of class names, or a name for each number.")
     return dict(sorted((int(i), name) for i, name in pairs))
 

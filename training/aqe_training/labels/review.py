@@ -25,7 +25,7 @@ class ReviewedScene(NamedTuple):
     """The entire scene, yet to be cut into windows. It is checked in its swept areas and under its rejections."""
     swept: tuple[Checked, ...]
     unknown: Array
-    """The polygons of nearby boxes that nobody decided on."""
+    """The nearby boxes that nobody decided on."""
 
 
 class Review(NamedTuple):
@@ -64,7 +64,7 @@ def read_review(path: Path, report: Reporter) -> Review:
         local["role"][~(is_here[near] & is_inside) & (local["role"] == EXAMPLE)] = UNKNOWN
         is_kept = is_here[near] | (local["role"] != WRONG)
         is_unplaced[near[local["role"] == EXAMPLE]] = False
-        scenes.append(_reviewed(scene, local[is_kept], fitted[local["role"] == EXAMPLE], swept))
+        scenes.append(_reviewed(scene, local[is_kept], fitted[is_kept], swept))
 
     left_out += {_UNPLACED: int(is_unplaced.sum())}
     for reason in left_out.keys() - {"unreviewed", "rejected"}:
@@ -84,7 +84,7 @@ def _open(review: Path, run: Run) -> Scene:
         raise AqeError(f"{review.name} needs its raster. {error} Put it back, or beside the review.") from error
 
 
-def _reviewed(scene: Scene, boxes: Array, examples: Array, areas: Array) -> ReviewedScene:
+def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> ReviewedScene:
     wrong, unknown = boxes[boxes["role"] == WRONG], boxes[boxes["role"] == UNKNOWN]
     wrong = wrong[shapely.area(wrong["geometry"]) > 0]
     rejected = tuple(Checked(box["geometry"], frozenset([box["name"]])) for box in wrong if box["name"])
@@ -93,7 +93,7 @@ def _reviewed(scene: Scene, boxes: Array, examples: Array, areas: Array) -> Revi
         # An undecided box of a checked class may be an object of any of them.
         is_doubt = np.isin(unknown["name"], [*classes, ""])
         swept.append(Checked(area - shapely.union_all(unknown["geometry"][is_doubt]), classes))
-    stem = Path(scene.name).stem
+    stem, examples = Path(scene.name).stem, fitted[boxes["role"] == EXAMPLE]
     whole = Sample(
         name=stem,
         place=stem,
@@ -107,4 +107,4 @@ def _reviewed(scene: Scene, boxes: Array, examples: Array, areas: Array) -> Revi
         gsd_m=scene.view.gsd_m,
         rejected=rejected,
     )
-    return ReviewedScene(whole, tuple(swept), unknown["geometry"])
+    return ReviewedScene(whole, tuple(swept), fitted[(boxes["role"] == UNKNOWN) & (fitted[:, 2] > 0)])

@@ -1,5 +1,7 @@
 """One spelling for each class."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,12 +10,17 @@ from aqe_engine.geometry.boxes import Array
 from aqe_engine.models.card import class_key
 
 
+def tidy(name: str) -> str:
+    """Return a name with single spaces, no control characters, and accents composed, which macOS leaves apart."""
+    return " ".join(re.sub(r"[\x00-\x1f]", " ", unicodedata.normalize("NFC", name)).split())
+
+
 class Vocabulary:
     """Classes in the order and the spelling in which they first come."""
 
     def __init__(self, names: Iterable[str]) -> None:
         first: dict[str, str] = {}
-        self._spelling = {name: first.setdefault(class_key(name), name.strip()) for name in dict.fromkeys(names)}
+        self._spelling = {name: first.setdefault(class_key(tidy(name)), tidy(name)) for name in dict.fromkeys(names)}
         self.classes = tuple(first.values())
 
     def spelt(self, names: Iterable[str]) -> Array:

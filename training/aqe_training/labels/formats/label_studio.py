@@ -9,7 +9,16 @@ from urllib.parse import unquote
 import msgspec
 
 from aqe_engine.errors import AqeError
-from aqe_training.labels.annotation import Annotation, Shape, around, class_name, not_a_box, numbers, turned
+from aqe_training.labels.annotation import (
+    Annotation,
+    Shape,
+    around,
+    class_name,
+    not_a_box,
+    numbers,
+    stated_size,
+    turned,
+)
 
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]*$)")
 
@@ -57,15 +66,17 @@ def read(file: Path, parsed: object) -> list[Annotation]:
         for answer in answers:
             # Where the tool and the labels are set up apart, a `labels` entry of the same id names each shape.
             names = {region.id: region.value.labels for region in answer.result if region.type == "labels"}
-            regions = [each for each in answer.result if each.original_width and _is_drawn(each.type)]
+            regions = [each for each in answer.result if _is_drawn(each)]
             shapes = [_shape(each, names.get(each.id, []), file, f"{path}, region {each.id}") for each in regions]
-            size = next(((each.original_width or 0, each.original_height or 0) for each in regions), None)
+            size = next((stated_size(each.original_width, each.original_height) for each in regions), None)
             annotations.append(Annotation(file, (path, _UPLOAD_PREFIX.sub("", path)), shapes, size=size))
     return annotations
 
 
-def _is_drawn(kind: str) -> bool:
-    return kind.removesuffix("labels") in ("rectangle", "polygon", "ellipse", "brush", "keypoint")
+def _is_drawn(region: _Region) -> bool:
+    """An answer about a shape, such as its text, repeats the shape's geometry."""
+    has_shape = region.value.x is not None or bool(region.value.points) or region.type.startswith(("brush", "bitmask"))
+    return has_shape and region.type not in ("labels", "choices", "textarea", "rating", "number", "taxonomy")
 
 
 def _shape(region: _Region, names: list[str], file: Path, where: str) -> Shape:
