@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 from torch.nn import functional as F
-from torchvision.ops import box_convert, box_iou, poolers
+from torchvision.ops import MultiScaleRoIAlign, box_convert, box_iou
 
 from aqe_engine.models.card import Architecture, Card, ObjectClass
 from aqe_engine.network.export import export_onnx
@@ -138,8 +138,11 @@ def test_unchecked_ground_teaches_nothing(host):
 @pytest.mark.parametrize("angle", ["calibrated", "aqe", "regression", "csl"])
 @pytest.mark.parametrize("host", HOSTS)
 def test_every_head_trains_on_every_host_in_16_bits(host, angle, monkeypatch):
-    # torchvision works this plain number out through a tensor of its own.
-    monkeypatch.setattr(poolers, "_infer_scale", lambda level, size: level.shape[2] / size[0])
+    def pool_with_own_scalars(*arguments, pool=MultiScaleRoIAlign.forward):
+        with torch.device("cpu"):
+            return pool(*arguments)
+
+    monkeypatch.setattr(MultiScaleRoIAlign, "forward", pool_with_own_scalars)
     card, config = card_of(host, angle), LossConfig(auxiliary=("regression",))
     objective = objective_for(build_network(card, spare=1), config)
     batch = batch_of(BOXES)

@@ -27,7 +27,7 @@ class CropConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class OptimiserConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     kind: Literal["adamw", "sgd"] = "adamw"
     rate: Positive = 1.8e-3
-    backbone_factor: Share = 0.4
+    backbone_factor: Annotated[float, Meta(ge=0)] = 0.4
     weight_decay: Share = 0.05
     warmup_steps: Count = 200
     tenth_at: tuple[Share, ...] = ()

@@ -35,8 +35,8 @@ def pool_rotated(levels: Sequence[Tensor], regions: Tensor) -> Tensor:
     shrink = 0.5**level
     tops = itertools.accumulate(each.shape[2] for each in levels[:-1])
     top = torch.zeros_like(level)
-    for index, row in enumerate(tops, 1):
-        top.masked_fill_(level == index, row)
+    for index, first_row in enumerate(tops, 1):
+        top.masked_fill_(level == index, first_row)
 
     steps = (torch.arange(SIDE, device=regions.device) + 0.5) / SIDE - 0.5
     x, y, w, h, theta = regions[..., None, None].unbind(2)

@@ -13,7 +13,7 @@ from aqe_engine.network.hosts.pyramid import Anchors, upright_iou
 _PIXELS_A_PROPOSAL = 512  # the usual 2,000 in 1024 x 1024, so that a larger tile finds no less
 _FEWEST, _MOST_IN_TRAINING = 64, 2048
 _MAX_IOU = 0.7
-_MAX_LOG_GROWTH = 4.0
+_MAX_DELTA = 4.0  # pooling takes time by the area, so a diverging network must not ask for vast regions
 _ROUNDS = 4
 
 
@@ -53,8 +53,8 @@ class Proposer(nn.Module):
 
 
 def moved(anchors: Tensor, deltas: Tensor) -> Tensor:
-    sides = anchors[..., 2:] * deltas[..., 2:].clamp(-_MAX_LOG_GROWTH, _MAX_LOG_GROWTH).exp()
-    return torch.cat([anchors[..., :2] + anchors[..., 2:] * deltas[..., :2], sides], -1)
+    deltas, sides = deltas.clamp(-_MAX_DELTA, _MAX_DELTA), anchors[..., 2:]
+    return torch.cat([anchors[..., :2] + sides * deltas[..., :2], sides * deltas[..., 2:].exp()], -1)
 
 
 def deltas_between(anchors: Tensor, boxes: Tensor) -> Tensor:

@@ -23,7 +23,8 @@ class Pyramid(nn.Module):
         super().__init__()
         self.backbone = timm.create_model(architecture.backbone, imagenet, features_only=True, out_indices=stages)
         inputs = self.backbone.feature_info.channels()  # type: ignore[union-attr, operator]
-        self.fpn = FeaturePyramidNetwork(inputs, architecture.pyramid_width, extra)
+        # Without norms, timm's weights give every channel an offset larger than its signal, and heads learn slowly.
+        self.fpn = FeaturePyramidNetwork(inputs, architecture.pyramid_width, extra, nn.BatchNorm2d)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         stages = OrderedDict((str(index), stage) for index, stage in enumerate(self.backbone(images)))

@@ -1,0 +1,197 @@
+"""`aqe train`, as a user runs it."""
+
+import errno
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pyogrio
+import pytest
+import safetensors.torch
+import torch
+
+from aqe_engine.models.folder import open_model
+from aqe_engine.network.weights import load_network
+from aqe_training.config import read_config
+from aqe_training.fitting import loop
+from support.command import aqe, fails, succeeds
+from support.toy import write_config, write_toy_set
+
+EVERY_STEP_SAVED = "from aqe_training.fitting import loop; loop._SECONDS_A_CHECKPOINT = -1"
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_toy_set(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture
+def command(data, tmp_path):
+    def arguments(name="model", **changes):
+        config = write_config(tmp_path / f"{name}.toml", **changes)
+        return "train", data, "-o", tmp_path / name, "--config", config, "--device", "cpu"
+
+    return arguments
+
+
+def weights(folder):
+    return (Path(folder) / "weights.safetensors").read_bytes()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_the_default_head_learns_the_toy_set(command, tmp_path):
+    scores = succeeds(*command(steps=500, crops={"size_px": 64, "batch": 8}))["scores"]
+    assert scores["mAP50"] > 90 and scores["median_angle_error_deg"] < 5
+    assert open_model(tmp_path / "model").card.scores == scores
+    assert read_config(str(tmp_path / "model/config.toml")) == read_config(str(tmp_path / "model.toml"))
+    assert not (tmp_path / "model.partial").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["retinanet", "faster-rcnn", "roi-transformer"])
+def test_a_host_with_the_published_head_learns_the_toy_set_and_detects(host, command, data, tmp_path):
+    settings = {"architecture": {"host": host, "angle": "aqe"}, "loss": {"auxiliary": ["classification", "regression"]}}
+    scores = succeeds(*command(steps=400, **settings))["scores"]
+    assert scores["mAP50"] > 90 and scores["median_angle_error_deg"] < 6
+    found = succeeds("detect", data / "val/images", "-o", tmp_path / "found.gpkg", "--model", tmp_path / "model")
+    assert sum(found["counts"].values()) == pytest.approx(36, abs=4)
+
+
+@pytest.mark.parametrize("angle", ["regression", "csl"])
+def test_a_head_without_sigma_reports_none(angle, command, data, tmp_path):
+    succeeds(*command(architecture={"angle": angle}))
+    assert open_model(tmp_path / "model").card.xi == 0
+    options = "--model", tmp_path / "model", "--min-score", 0.001
+    succeeds("detect", data / "val/images/val0.png", "-o", tmp_path / "found.gpkg", *options)
+    found = pyogrio.read_dataframe(tmp_path / "found.gpkg", layer="detections")
+    assert len(found) and found[["angle_sigma_deg", "angle_quality"]].isna().all(axis=None)
+
+
+def test_the_seed_decides_the_weights(command):
+    first, again, other = (
+        succeeds(*command(name, seed=seed))["output"] for name, seed in zip("abc", (1, 1, 2), strict=True)
+    )
+    assert weights(first) == weights(again) != weights(other)
+
+
+def test_a_killed_run_goes_on_to_the_same_weights(command, tmp_path):
+    arguments = command(steps=30)
+    program = f"{EVERY_STEP_SAVED}; from aqe_engine.cli import main; main()"
+    with subprocess.Popen(
+        [sys.executable, "-c", program, *map(str, arguments), "--json"], stdout=subprocess.PIPE
+    ) as run:
+        for _ in run.stdout:
+            if (tmp_path / "model.partial/checkpoint.safetensors").exists():
+                run.kill()
+    assert not (tmp_path / "model").exists()
+    assert "other data or settings" in fails(*command(steps=31))
+
+    _, events = aqe(*command(steps=30))
+    (note,) = (each["message"] for each in events if each.get("message", "").startswith("Going on from step"))
+    assert 0 < int(note.split()[-1].strip(".")) < 30
+    assert weights(events[-1]["output"]) == weights(succeeds(*command("unbroken", steps=30))["output"])
+
+
+def test_a_time_budget_ends_the_run(command, tmp_path, monkeypatch):
+    class Clock:
+        """Each look at it, which is once a step, takes ten seconds."""
+
+        monotonic = iter(range(0, 10**6, 10)).__next__
+
+    monkeypatch.setattr(loop, "time", Clock)
+    succeeds(*command(steps=None), "--minutes", 1)
+    assert "24 crops" in open_model(tmp_path / "model").card.training
+
+
+def test_two_processes_train_one_model(command, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    arguments = ["-m", "aqe_engine", *map(str, command()), "--json"]
+    run = subprocess.run([*launcher, *loopback, *arguments], capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stderr
+    assert [json.loads(line)["event"] for line in run.stdout.splitlines()].count("result") == 1
+    assert "32 crops" in open_model(tmp_path / "model").card.training
+    assert weights(tmp_path / "model") != weights(succeeds(*command("alone"))["output"])
+
+
+@pytest.mark.parametrize("host", ["dense", "retinanet"])
+def test_a_parents_classes_keep_their_weights_by_name(host, command, tmp_path):
+    parent = open_model(Path(succeeds(*command("parent", architecture={"host": host}))["output"]))
+    renamed = write_toy_set(tmp_path / "renamed", 3, 1)
+    for file in renamed.rglob("*.txt"):
+        file.write_text(file.read_text().replace("bar", "apple").replace("slab", "Slab"))
+    config = write_config(tmp_path / "child.toml", parent=str(parent.folder), optimiser={"rate": 1e-12})
+    child = open_model(Path(succeeds("train", renamed, "-o", tmp_path / "child", "--config", config)["output"]))
+    assert (child.card.names, child.card.parent.hash) == (["Slab", "apple"], parent.hash)
+    old, new = (safetensors.torch.load_file(model.weights) for model in (parent, child))
+    key = next(key for key in old if key.endswith("classes.weight"))
+    assert torch.equal(new[key].chunk(2)[0], old[key].chunk(2)[parent.card.names.index("slab")])
+    assert load_network(child).code.width == 8
+
+
+def test_a_teacher_changes_what_is_learnt_and_must_be_of_the_students_kind(command):
+    teacher = succeeds(*command("teacher"))["output"]
+    assert weights(succeeds(*command("student", teacher=teacher))["output"]) != weights(teacher)
+    assert "dense networks" in fails(*command(teacher=teacher, architecture={"host": "retinanet"}))
+
+
+@pytest.mark.parametrize("boxes", [0, 1])
+def test_too_few_boxes_are_refused(boxes, tmp_path):
+    data = write_toy_set(tmp_path / "data", 1, 0)
+    (labels,) = data.rglob("*.txt")
+    labels.write_text("".join(labels.read_text().splitlines(keepends=True)[:boxes]))
+    assert "label" in fails("train", data, "-o", tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+def test_failures_name_their_cause_and_leave_earlier_models_whole(command, tmp_path, monkeypatch):
+    earlier = Path(succeeds(*command("earlier"))["output"])
+    before = contents(earlier)
+    assert "never overwritten" in fails(*command("earlier"))
+    assert "diverged" in fails(*command("wild", parent=str(earlier), steps=20, optimiser={"rate": 1e30}))
+
+    def fill_disk(path, content, write=Path.write_bytes):
+        write(path, content[: len(content) // 2] if path.name == "weights.safetensors" else content)
+        if path.name == "weights.safetensors":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_disk)
+        assert "disk is full" in fails(*command(parent=str(earlier)))
+    assert not (tmp_path / "model").exists() and not (tmp_path / "wild").exists()
+    assert contents(earlier) == before
+    _, events = aqe(*command(parent=str(earlier)))
+    assert {"event": "note", "message": "Going on from step 4."} in events and events[-1]["event"] == "result"
+
+
+@pytest.mark.parametrize("host", ["retinanet", "faster-rcnn", "roi-transformer"])
+def test_a_host_that_diverges_says_so(host, command):
+    assert "diverged" in fails(
+        *command(steps=20, architecture={"host": host, "angle": "aqe"}, optimiser={"rate": 1e30})
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"step": 3}, "unknown field `step`"),
+        ({"crops": {"size_px": 100}}, "crops.size_px"),
+        ({"architecture": {"resolution_deg": 7}}, "architecture.resolution_deg"),
+        ({"architecture": {"backbone": "resnet51"}}, "backbone resnet51"),
+    ],
+)
+def test_a_wrong_setting_is_named(changes, cause, command):
+    assert cause in fails(*command(**changes))
+
+
+def test_supplied_configs_are_found_by_name(data, tmp_path):
+    names = fails("train", data, "-o", tmp_path / "model", "--config", "nothing").split(": ")[-1].strip(".").split(", ")
+    hosts = {read_config(name).architecture.host for name in names}
+    assert hosts == {"dense", "retinanet", "faster-rcnn", "roi-transformer"}
