@@ -22,6 +22,14 @@ _STEPS_A_REPORT = 10  # reading the loss makes a GPU wait
 _SECONDS_A_CHECKPOINT = 30
 
 
+class FitError(AqeError):
+    """Keeps the `cause` apart, for a caller whose user has no config to change."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause = cause
+
+
 class Fitted(NamedTuple):
     """The averaged network, and the work that went into it."""
 
@@ -66,7 +74,9 @@ def fit(
                 loss = forward(batch)
             scaler.scale(loss).backward()
         except torch.OutOfMemoryError as error:
-            raise AqeError("The GPU ran out of memory. Lower crops.batch or crops.memory_gb in the config.") from error
+            raise FitError(
+                "The GPU ran out of memory.", "Lower crops.batch or crops.memory_gb in the config."
+            ) from error
         scaler.unscale_(optimiser)
         nn.utils.clip_grad_norm_(objective.parameters(), settings.clip_norm)
         scaler.step(optimiser)
@@ -83,8 +93,8 @@ def fit(
         if device.type == "cpu" or step % _STEPS_A_REPORT == 0 or progress == 1:
             mean, losses = torch.stack(losses).mean().item(), []
             if not math.isfinite(mean):
-                raise AqeError(
-                    f"Training diverged at step {step}. Lower optimiser.rate in the config, and check the labels."
+                raise FitError(
+                    f"Training diverged at step {step}.", "Lower optimiser.rate in the config, and check the labels."
                 )
             report.progress("Training", progress, 1, loss=mean, seconds_left=seconds / progress - seconds)
             if checkpoint and team.rank == 0 and (seconds - saved_at > _SECONDS_A_CHECKPOINT or progress == 1):
