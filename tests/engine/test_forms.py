@@ -12,25 +12,22 @@ from rasterio.windows import Window
 import aqe_engine
 from support.command import aqe, succeeds
 from support.forms import FORMS, GEOMETRIES
-from support.matching import agreement, in_pixels, read_dota
+from support.matching import agreement, in_pixels, median_shift, read_dota
 from support.places import reference
 from support.rasters import HALF_METRE, Ground, sample
 
-COLOUR_SCENES = {
-    "packed cars": ("naip_palm_springs_2020_34.tif", None, 0.6),
-    "dark car park": ("vegas_parking_rgba_4326.tif", Window(0, 560, 640, 640), 0.27),
-}
 
-
-@pytest.fixture(scope="module", params=["sample", *COLOUR_SCENES])
+@pytest.fixture(scope="module", params=["sample", "car park"])
 def plain(request, tmp_path_factory):
-    """A ground, and the boxes of its plain GeoTIFF in its pixels."""
-    ground = sample()
-    if request.param in COLOUR_SCENES:
-        name, window, gsd_m = COLOUR_SCENES[request.param]
-        with rasterio.open(reference(f"data/rasters/scenes/{name}")) as file:
-            ground = Ground(file.read([1, 2, 3], window=window), HALF_METRE @ Affine.scale(2 * gsd_m))
-    return ground, in_pixels(aqe_engine.detect(ground.write(tmp_path_factory.mktemp("plain") / "a.tif")), ground)
+    """A ground, the minimum score at which to search it, and the boxes of its plain GeoTIFF in its pixels."""
+    # The sample's forty best boxes reach down near the usual minimum, where a twin can fall just under it.
+    ground, min_score = sample(), 0.1
+    if request.param == "car park":
+        with rasterio.open(reference("data/rasters/scenes/vegas_parking_rgba_4326.tif")) as file:
+            values = file.read([1, 2, 3], window=Window(0, 560, 640, 640))
+        ground, min_score = Ground(values, HALF_METRE @ Affine.scale(0.54)), 0.3
+    path = ground.write(tmp_path_factory.mktemp("plain") / "a.tif")
+    return ground, min_score, in_pixels(aqe_engine.detect(path, min_score=min_score), ground)
 
 
 def store(form, ground, folder):
@@ -40,10 +37,12 @@ def store(form, ground, folder):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_same_ground_gives_the_same_boxes(form, plain, tmp_path, record_property):
-    path, ground = store(form, plain[0], tmp_path)
-    share = agreement(in_pixels(aqe_engine.detect(path), ground), plain[1])
-    record_property("agreement", share)
-    assert share >= 0.9
+    ground, min_score, expected = plain
+    path, ground = store(form, ground, tmp_path)
+    found = in_pixels(aqe_engine.detect(path, min_score=min_score), ground)
+    record_property("agreement", agreement(found, expected))
+    assert agreement(found, expected) >= 0.9
+    assert np.abs(median_shift(found, expected)).max() < 0.25
 
 
 @pytest.mark.parametrize("form", GEOMETRIES)

@@ -68,7 +68,7 @@ def test_iou_broadcasts_to_all_pairs():
 
 @given(boxes, st.permutations(range(4)), st.sampled_from([0, 5e6]))
 def test_corners_in_any_order_give_the_box_back(box, order, far):
-    box = box + (far, far, 0, 0, 0)
+    box = box + np.array([far, far, 0, 0, 0])
     (found,) = from_corners(corners(box)[None, order])
     assert rotated_iou(found, box) == pytest.approx(1, abs=1e-4)
     assert frame_difference(found[4], box[4]) == pytest.approx(0, abs=1e-6)

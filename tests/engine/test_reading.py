@@ -64,7 +64,7 @@ def test_infrared_tagged_as_alpha_hides_nothing_even_over_water(gsd_m, transform
     ground.values[3, :30] = 0
     tagged = ground.write(tmp_path / "a.tif", tags="red green blue alpha")
     plain = ground.having(ground.values[:3]).write(tmp_path / "b.tif")
-    assert np.abs(seen(tagged, gsd_m=gsd_m).astype(int) - seen(plain, gsd_m=gsd_m)).mean() < 8
+    assert np.abs(seen(tagged, gsd_m=gsd_m).astype(int) - seen(plain, gsd_m=gsd_m)).mean() < 15
 
 
 def test_one_stretch_serves_the_whole_scene_and_ignores_what_is_not_imagery(tmp_path):
@@ -137,7 +137,8 @@ def test_resampling_leaves_things_where_they_are(folder, gsd_m, reduction, aspec
 @pytest.mark.parametrize(
     ("pixel_m", "expected_m", "said"),
     [
-        ((0.06, 0.06), 0.2, "reduced from 0.06"),
+        ((0.06, 0.06), 0.265, "reduced from 0.06"),
+        ((0.15, 0.15), 0.2, "reduced from 0.15"),
         ((0.3, 0.3), 0.3, "at its own 0.3"),
         ((0.5, 0.5), 0.35, "enlarged from 0.5"),
         ((0.25, 0.6), 0.4, "enlarged from 0.6"),

@@ -43,6 +43,7 @@ def contents(folder):
         ("a.tif --min-score nan", "from 0.001 to 1"),
         ("a.tif --gsd -1", "positive number of metres"),
         ("a.tif --tile-size 100000", "from 384 to 4096"),
+        ("a.tif --scheduler pigeon://loft", "pigeon://loft"),
         ("a.tif --preview a.doc", "picture format"),
         ("a.tif -o a.xlsx", "known vector format"),
         ("a.tif -o notes.tif/a.gpkg", "Nothing can be written in"),

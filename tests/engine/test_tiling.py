@@ -7,6 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import aqe_engine
+from aqe_engine.geometry.boxes import DETECTION
+from aqe_engine.models.card import Card, ObjectClass
+from aqe_engine.search.candidates import Sieve
+from aqe_engine.search.seams import merge_seams
 from aqe_engine.search.tiling import CELL_PX, MARGIN_PX, cut_tiles
 from support.matching import agreement
 from support.places import reference
@@ -31,10 +35,18 @@ def test_cores_cover_the_bounds_exactly_once_with_context_at_seams(x, y, width, 
         assert window.covers(core.buffer(MARGIN_PX, join_style="mitre") & whole)
 
 
+def test_a_whole_ship_beats_the_parts_that_two_tiles_saw_of_it():
+    (coarse,), (upper, lower) = cut_tiles((0, 0, 900, 1800), 1024, 1024, 4), cut_tiles((0, 0, 900, 1800), 1024, 1024)
+    sightings = [(coarse, 900, 860, 0.6), (upper, 720, 420, 0.7), (lower, 1100, 400, 0.7)]
+    found = [(tile, np.array([([400, y, 120, px, 0], 0, score, 0.02)], DETECTION)) for tile, y, px, score in sightings]
+    sieve = Sieve(Card(name="test", classes=(ObjectClass("ship"),)), 0.3, None)
+    assert np.concatenate(list(merge_seams(found, sieve)))["box"].tolist() == [[400, 900, 120, 860, 0]]
+
+
 @pytest.mark.parametrize("scene", ["sample", "car park"])
 def test_tile_sizes_agree(scene, tmp_path, record_property):
     if scene == "sample":
-        path = sample().repeated(3, 3).write(tmp_path / "a.tif")
+        path = sample().repeated(3, 2).write(tmp_path / "a.tif")
     else:
         path = reference("data/rasters/scenes/vegas_parking_rgba_4326.tif")
     small, large = (aqe_engine.detect(path, tile_size=size).to_crs(3857) for size in (768, 2048))

@@ -4,13 +4,13 @@ import geopandas
 import numpy as np
 import shapely
 
-_FEWEST_STRONG = 20
+_FEWEST_STRONG = 40
 
 
 def share_matched(boxes, others):
     """Return the share of strong `boxes` that one of `others`, of the same class, overlaps with an IoU over 0.5.
 
-    Strong means a score over 0.5 or, as a small scene has few of those, among the twenty best.
+    Strong means a score over 0.5 or, as a small scene has few of those, among the forty best.
     """
     strong = boxes.nlargest(max(_FEWEST_STRONG, (boxes.score > 0.5).sum()), "score")
     assert len(strong) >= _FEWEST_STRONG, "too few boxes to compare"
@@ -24,6 +24,13 @@ def share_matched(boxes, others):
 def agreement(a, b):
     """Return the lower of the shares matched each way."""
     return min(share_matched(a, b), share_matched(b, a))
+
+
+def median_shift(a, b):
+    """Return the typical (x, y) from the centre of a box in `b` to that of its twin in `a`."""
+    a, b = a.centroid.to_numpy(), b.centroid.to_numpy()
+    i, j = shapely.STRtree(b).query_nearest(a, max_distance=2)
+    return np.median(shapely.get_coordinates(a[i]) - shapely.get_coordinates(b[j]), 0)
 
 
 def in_pixels(boxes, ground):

@@ -17,14 +17,14 @@ _ALIASING_STEP = 1.5  # from here on, a cubic kernel would skip detail that aver
 
 
 class Span(NamedTuple):
-    """One axis of a read: GDAL averages the file's pixels `start` to `stop` down to `count`, and OpenCV does the rest.
+    """One axis of a read: GDAL averages the file's pixels `start` to `stop` to `averaged`; OpenCV does the rest.
 
-    The `count` pixels, padded to `padded` at the file's edge, are resized to `resized`, of which `wanted` are kept.
+    Those pixels, padded to `padded` at the file's edge, are resized to `resized`, of which `wanted` are kept.
     """
 
     start: int
     stop: int
-    count: int
+    averaged: int
     padded: int
     resized: int
     wanted: slice
@@ -51,10 +51,10 @@ def span(first: int, last: int, step: Fraction, file_px: int, *, may_average: bo
 
 def resample(pixels: Array, x: Span, y: Span) -> Array:
     """Return the wanted part of the pixels that were read for two spans."""
-    if (x.padded, y.padded) != (x.count, y.count):
-        pixels = cv2.copyMakeBorder(pixels, 0, y.padded - y.count, 0, x.padded - x.count, cv2.BORDER_REPLICATE)
-    averaged = [axis.resized if axis.padded >= _ALIASING_STEP * axis.resized else axis.padded for axis in (x, y)]
-    for (width, height), how in ((averaged, cv2.INTER_AREA), ((x.resized, y.resized), cv2.INTER_CUBIC)):
+    if (x.padded, y.padded) != (x.averaged, y.averaged):
+        pixels = cv2.copyMakeBorder(pixels, 0, y.padded - y.averaged, 0, x.padded - x.averaged, cv2.BORDER_REPLICATE)
+    shrunk = [axis.resized if axis.padded >= _ALIASING_STEP * axis.resized else axis.padded for axis in (x, y)]
+    for (width, height), how in ((shrunk, cv2.INTER_AREA), ((x.resized, y.resized), cv2.INTER_CUBIC)):
         if (height, width) != pixels.shape[:2]:
             pixels = cv2.resize(pixels, (width, height), interpolation=how)
     return pixels[y.wanted, x.wanted]

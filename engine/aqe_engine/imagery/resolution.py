@@ -1,5 +1,7 @@
 """The ground resolution at which to read a raster for a model."""
 
+import math
+
 from aqe_engine.errors import RasterError
 from aqe_engine.reporting import Reporter
 
@@ -31,6 +33,9 @@ def choose_gsd(
         if native_m > _COARSE * coarsest:
             report.warning(f"{name} has pixels of {native_m:.3g} m, so small objects will be missed.")
         gsd_m = max(min(native_m, coarsest), finest, native_m / MAX_ENLARGEMENT)
+        if native_m < finest / 2:
+            # A drone's pixels stay crisp when reduced, and at the range's fine end its parasols pass for tanks.
+            gsd_m = math.sqrt(finest * coarsest)
     if is_same_gsd(gsd_m, native_m):
         report.note(f"{name}: reading at its own {native_m:.3g} m a pixel.")
         return native_m

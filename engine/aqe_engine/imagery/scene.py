@@ -69,7 +69,7 @@ class Scene:
             return pixels
         x_step, y_step = (step * reduction for step in self._step)
         x = span(x0, x1, x_step, self._size[0], may_average=self._may_average)
-        rows = max(32, int(_PIXELS_A_READ * (x.stop - x.start) / (x.count**2 * y_step)))
+        rows = max(32, int(_PIXELS_A_READ * (x.stop - x.start) / (x.averaged**2 * y_step)))
         for first in range(y0, y1, rows):
             last = min(first + rows, y1)
             y = span(first, last, y_step, self._size[1], may_average=self._may_average)
@@ -120,7 +120,7 @@ class Scene:
     def _read_values(self, x: Span, y: Span) -> Array:
         window = Window(x.start, y.start, x.stop - x.start, y.stop - y.start)
         with self._source() as source, naming_the_damage(source, window):
-            return read_values(source.dataset, self.view, window, (y.count, x.count), Resampling.average)
+            return read_values(source.dataset, self.view, window, (y.averaged, x.averaged), Resampling.average)
 
 
 def open_scene(

@@ -64,7 +64,13 @@ def parts_of(raster: str) -> list[str]:
 
 
 class Source:
-    """An open raster: `file` as it is stored, and `dataset` to read from, which warps the file if it must."""
+    """An open raster: `file` as it is stored, and `dataset` to read from, which warps the file if it must.
+
+    `crs` is that of the dataset and `output_crs` that of the file; both are None for a picture.
+    """
+
+    crs: CRS
+    output_crs: CRS
 
     def __init__(self, path: str, crs: str | None, masked: bool = True) -> None:
         self.path, self._asked_crs, self._masked = path, crs, masked

@@ -14,7 +14,7 @@ from aqe_engine.models.card import Card
 def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) -> dict[str, Array]:
     """Return `geom`, in `crs`, and the fields that docs/formats.md lists for a detection."""
     boxes, labels = detections["box"], detections["label"]
-    matrix = np.reshape(scene.transform, (3, 3)).T
+    matrix = np.array(scene.transform).reshape(3, 3).T
     linear, origin = matrix[:2, :2], matrix[2, :2]
     if scene.crs and len(boxes):
         points, length_m, width_m, azimuth_deg = rectangles(

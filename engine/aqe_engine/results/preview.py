@@ -15,7 +15,7 @@ from aqe_engine.staging import staged
 
 MAX_SIDE_PX = 4096
 _SUBPIXEL_BITS = 4
-_LEGEND_PX = 28
+_LEGEND_PX, _LEGEND_WIDTH_PX = 28, 480
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
@@ -61,8 +61,9 @@ class PreviewSink(Sink):
             cv2.polylines(self._picture, list(points[step == index]), True, colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def close(self) -> None:
-        legend, x = np.zeros((_LEGEND_PX, self._picture.shape[1], 3), np.uint8), 8
+        height, width = self._picture.shape[:2]
+        sheet, x = np.pad(self._picture, ((0, _LEGEND_PX), (0, max(0, _LEGEND_WIDTH_PX - width)), (0, 0))), 8
         for text, colour in {"Angle sigma:": (200, 200, 200), **_LEGEND}.items():
-            cv2.putText(legend, text, (x, 19), _FONT, 0.45, colour, 1, cv2.LINE_AA)
+            cv2.putText(sheet, text, (x, height + 19), _FONT, 0.45, colour, 1, cv2.LINE_AA)
             x += cv2.getTextSize(text, _FONT, 0.45, 1)[0][0] + 14
-        save_picture(np.concatenate([self._picture, legend]), self._path)
+        save_picture(sheet, self._path)
