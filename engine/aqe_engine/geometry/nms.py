@@ -1,7 +1,6 @@
 """NMS-AQ: greedy suppression in the order of class score blended with angle quality."""
 
 import numpy as np
-import shapely
 
 from aqe_engine.geometry.boxes import Array, envelopes
 from aqe_engine.geometry.overlap import rotated_iou
@@ -42,11 +41,34 @@ def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float) -> Array:
 
 
 def _neighbours(boxes: Array, groups: Array) -> tuple[Array, Array]:
-    """Return the pairs i < j of one group whose envelopes meet."""
-    diagonals = shapely.linestrings(envelopes(boxes).reshape(-1, 2, 2))
-    i, j = shapely.STRtree(diagonals).query(diagonals)
-    is_pair = (i < j) & (groups[i] == groups[j])
-    return i[is_pair], j[is_pair]
+    """Return the pairs i < j of one group whose envelopes meet.
+
+    The index is a sweep from left to right along horizontal bands, which on a car park is several times as fast as a
+    tree. A box is entered in every band that it touches, and a pair counts in the band where its overlap begins.
+    """
+    if not len(boxes):
+        return np.zeros(0, int), np.zeros(0, int)
+    left, top, right, bottom = (envelopes(boxes) - np.tile(boxes[:, :2].min(0), 2)).T.copy()
+    band_px = max(2 * (bottom - top).mean(), 1)
+    first, last = (top // band_px).astype(int), (bottom // band_px).astype(int)
+    box, band = _ranges(first, last + 1)
+
+    # Laid end to end, all bands of all groups make one line.
+    offset = (band * (groups.max() + 1) + groups[box]) * (right.max() - left.min() + 1)
+    order = np.argsort(offset + left[box])
+    box, offset, begins_here = box[order], offset[order], (band == first[box])[order]
+    a, b = _ranges(np.arange(1, len(box) + 1), np.searchsorted(offset + left[box], offset + right[box], "right"))
+    top, bottom = top[box], bottom[box]
+    is_pair = (begins_here[a] | begins_here[b]) & (top[a] <= bottom[b]) & (top[b] <= bottom[a])
+    i, j = box[a[is_pair]], box[b[is_pair]]
+    return np.minimum(i, j), np.maximum(i, j)
+
+
+def _ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """Return every (k, value) with `starts[k] <= value < stops[k]`."""
+    counts = stops - starts
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) + np.repeat(stops - counts.cumsum(), counts)
 
 
 def _pair_iou(boxes: Array, i: Array, j: Array) -> Array:
