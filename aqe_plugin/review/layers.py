@@ -84,7 +84,7 @@ class Layers(QObject):
         layer = open_layer(self._review.path, table, name)
         layer.setCrs(self._review.ground.crs)
         give_style(layer)
-        # The other layers are the review's own bookkeeping, which edits by hand would put out of step.
+        # Edits by hand to these would not be taken up.
         layer.setReadOnly(table in (CANDIDATES, UNSEARCHED))
         QgsProject.instance().addMapLayer(layer, False)
         self._group(table).addLayer(layer)

@@ -77,7 +77,7 @@ class ReviewPage(QWidget):
         session = self.workbench.session
 
         def fold_in() -> None:
-            added, decided = merge_patiently(session.review, Review(fresh), self)
+            added, decided = merge_patiently(session.review, Review(fresh), self._iface.mapCanvas())
             session.selection.select([])
             session.imagery.raster(session.review.latest_run)
             message = f"New boxes to review: {added:,}. Left out, as you have already decided there: {decided:,}."

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from qgis.core import (
     QgsContrastEnhancement,
-    QgsCubicRasterResampler,
     QgsExpression,
     QgsFillSymbol,
     QgsMultiBandColorRenderer,
     QgsProviderRegistry,
+    QgsRasterDataProvider,
     QgsRasterLayer,
+    QgsRasterPipe,
     QgsRuleBasedRenderer,
     QgsSimpleLineSymbolLayer,
     QgsSingleBandGrayRenderer,
@@ -34,7 +35,7 @@ RAMP = (
     (5, "#ffdd33", 0.55, "Angle ± 5 to 10°"),
     (10, "#ff6a1f", 0.7, "Angle ± over 10°"),
 )
-ROUND_COLOUR, KEPT_COLOUR, REJECTED_COLOUR = "#c7b3e0", "#ffffff", "#9a9a9a"
+ROUND_COLOUR, KEPT_COLOUR, REJECTED_COLOUR = "#c7b3e0", "#ffffff", "#c8c8c8"
 
 
 def sigma_colour(sigma_deg: float | None) -> QColor:
@@ -65,9 +66,10 @@ def style_detections(layer: QgsVectorLayer) -> None:
     for (least_deg, colour, width_mm, label), limit in zip(RAMP, [*limits, ""]):
         condition = f'{waiting} AND "angle_sigma_deg" >= {least_deg}{limit} AND NOT ({no_angle})'
         rule(_outline(colour, width_mm), condition, label)
-    rule(_outline(ROUND_COLOUR, 0.35), f"{waiting} AND ({no_angle})", "No angle")
-    rule(_outline(KEPT_COLOUR, 0.35), "\"status\" IN ('accepted', 'corrected', 'added')", "Reviewed")
-    rule(_outline(REJECTED_COLOUR, 0.2, Qt.PenStyle.DotLine, 0.6), "\"status\" = 'rejected'", "Rejected")
+    rule(_outline(ROUND_COLOUR, 0.35), f'{waiting} AND ({no_angle} OR "angle_sigma_deg" IS NULL)', "No angle")
+    # This also draws a box from QGIS's own tools, which has no status until it is saved.
+    rule(_outline(KEPT_COLOUR, 0.35), "coalesce(\"status\", '') NOT IN ('unreviewed', 'rejected')", "Reviewed")
+    rule(_outline(REJECTED_COLOUR, 0.25, Qt.PenStyle.DotLine, 0.6), "\"status\" = 'rejected'", "Rejected")
     layer.setRenderer(QgsRuleBasedRenderer(root))
     layer.triggerRepaint()
 
@@ -88,14 +90,16 @@ def style_unsearched(layer: QgsVectorLayer) -> None:
 
 def style_raster(layer: QgsRasterLayer, run: Run) -> None:
     """Show a raster smoothly, and the run's own file in the bands and stretch that the model saw."""
-    if resampling := layer.resampleFilter():
-        resampling.setZoomedInResampler(QgsCubicRasterResampler())
+    provider = layer.dataProvider()
+    # QGIS's own resampling, unlike GDAL's, shifts a close-up by up to half a pixel.
+    if provider.setZoomedInResamplingMethod(QgsRasterDataProvider.ResamplingMethod.Cubic):
+        layer.setResamplingStage(QgsRasterPipe.ResamplingStage.Provider)
     if Path(layer.source()).name != run.file_name or max(run.bands) > layer.bandCount():
         return
     layer.brightnessFilter().setGamma(1 / run.gamma)
     if not run.stretch:
         return
-    provider, contrasts = layer.dataProvider(), []
+    contrasts = []
     for band, (darkest, brightest) in zip(run.bands, run.stretch):
         contrast = QgsContrastEnhancement(provider.dataType(band))
         contrast.setContrastEnhancementAlgorithm(
@@ -122,8 +126,11 @@ def _outline(
 ) -> QgsFillSymbol:
     casing = QgsSimpleLineSymbolLayer(QColor(0, 0, 0, 170), width_mm + 0.4)
     line = QgsSimpleLineSymbolLayer(QColor(colour), width_mm, dashes)
+    # Layers given to the constructor are freed twice in QGIS 3.22.
+    symbol = QgsFillSymbol()
+    symbol.deleteSymbolLayer(0)
     for layer in (casing, line):
         layer.setPenJoinStyle(Qt.PenJoinStyle.MiterJoin)
-    symbol = QgsFillSymbol([casing, line])
+        symbol.appendSymbolLayer(layer)
     symbol.setOpacity(opacity)
     return symbol

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import sqlite3
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any
 
 from qgis.core import QgsGeometry
 
-from aqe_plugin.review.core.geopackage import from_blob
+from aqe_plugin.review.core.geopackage import ReviewError, from_blob
 
 Row = dict[str, Any]
 
@@ -81,7 +80,7 @@ class Run:
     error_curve: list[list[float]]
 
     @classmethod
-    def from_row(cls, row: sqlite3.Row) -> Run:
+    def from_row(cls, row: Row) -> Run:
         card, view, settings = (json.loads(row[field]) for field in ("card", "view", "settings"))
         return cls(
             number=row["run"],
@@ -115,7 +114,11 @@ class Run:
 
 def checked_classes(row: Row) -> frozenset[str] | None:
     """Return the classes that a row of `checked_areas` is checked for; None means all."""
-    return None if row["classes"] is None else frozenset(json.loads(row["classes"]))
+    try:
+        return None if row["classes"] is None else frozenset(json.loads(row["classes"]))
+    except (TypeError, ValueError) as error:
+        remedy = 'Make it a list such as ["ship"], or empty for all classes.'
+        raise ReviewError(f"The field “classes” of checked area {row['fid']} cannot be read. {remedy}") from error
 
 
 def classes_text(classes: frozenset[str] | None) -> str | None:

@@ -105,6 +105,10 @@ class Review(QObject):
         """Return how doubtful a box's angle is, or None for one that is round or that the analyst drew."""
         return None if row["class"] in self.round_classes else row["angle_sigma_deg"]
 
+    def pixel_size(self, run: Run) -> float:
+        """Return the side of the pixel that the model saw, in the units of a Box."""
+        return run.gsd_m if run.gsd_m and self.ground.crs.isValid() else 1.0
+
     def blob(self, geometry: QgsGeometry) -> bytes:
         return to_blob(geometry, self.srs_id)
 

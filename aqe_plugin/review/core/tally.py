@@ -30,13 +30,12 @@ class Tally:
     def __init__(self, review: Review, tables: Tables, where: str, values: Iterable[Any]) -> None:
         self._review = review
         self._counts: Counter[Kind] = Counter()
-        groups = tables.database.execute(
-            "SELECT class, status, run, CAST(angle_sigma_deg / ? AS INTEGER) * ? AS angle_sigma_deg, count(*) AS boxes "  # nosec B608
-            f"FROM detections WHERE {where} GROUP BY 4, 1, 2, 3",
-            [BIN_DEG, BIN_DEG, *values],
-        )
-        for group in groups:
-            self.add(dict(group), group["boxes"])
+        cursor = tables.database.cursor()
+        cursor.row_factory = None
+        sql = f"SELECT class, status, run, CAST(angle_sigma_deg / ? AS INTEGER) * ? FROM detections WHERE {where}"  # nosec B608
+        # Twice as fast as GROUP BY, which sorts every row.
+        for group, boxes in Counter(cursor.execute(sql, [BIN_DEG, BIN_DEG, *values])).items():
+            self.add(dict(zip(("class", "status", "run", "angle_sigma_deg"), group)), boxes)
 
     def add(self, row: Row, boxes: int) -> None:
         sigma_deg = self._review.sigma_deg(row)

@@ -87,7 +87,7 @@ class Chips(QObject):
         return settings
 
     def _finish(self, job: QgsMapRendererSequentialJob, shape: bytes, box: Box) -> None:
-        if job is not self._job:
+        if self._job is None or job is not self._job:
             return
         # QGIS draws the CRS's own axes. Turning is done here, on the ground, where a box has right angles.
         frame, patch = self._session.review.ground.frame(box), job.renderedImage()

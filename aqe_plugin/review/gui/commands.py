@@ -41,8 +41,9 @@ class Commands:
         selection, review = session.selection, session.review
         self.tool = BoxTool(session, canvas, view)
         self.picker = ClassPicker(parent)
-        # New boxes take the class that was last chosen.
+        # The first new box asks for its class, and those after it take the same until drawing stops.
         self._pen: str | None = None
+        self._last_chosen: str | None = None
         self._unnamed: Box | None = None
         self.bindings: Bindings = {
             "Shift+Q": partial(selection.turn, -5),
@@ -111,6 +112,7 @@ class Commands:
 
     def _draw(self) -> None:
         self.take_map()
+        self._pen = None
         self._session.selection.select([])
         self.tool.set_drawing(not self.tool.drawing)
 
@@ -118,7 +120,7 @@ class Commands:
         self._unnamed = box
         if self._pen is None:
             self._view.preview(box, with_handles=False)
-            self.picker.ask(self._session.classes(), None, QCursor.pos())
+            self.picker.ask(self._session.classes(), self._last_chosen, QCursor.pos())
         else:
             self._session.attempt(self._give_class, self._pen)
             self._drop_unnamed()
@@ -132,7 +134,7 @@ class Commands:
         self.picker.ask(self._session.classes(), self._class_in_hand(), corner)
 
     def _give_class(self, name: str) -> None:
-        self._pen = name
+        self._pen = self._last_chosen = name
         if box := self._unnamed:
             self._session.selection.add(box, name, self._session.imagery.run_at(box.centre))
         else:

@@ -75,7 +75,7 @@ class Histogram(QWidget):
             painter.drawRect(QRectF(self.x_of(edge_deg), floor - height, self.x_of(BIN_DEG) - MARGIN_PX - 1, height))
 
         painter.setPen(ink)
-        painter.setOpacity(0.6)
+        painter.setOpacity(0.8)
         painter.drawLine(QPointF(MARGIN_PX, floor), QPointF(self.width() - MARGIN_PX, floor))
         for tick_deg in range(0, LAST_DEG + 1, 5):
             label = f"±{tick_deg}°"
@@ -87,8 +87,8 @@ class Histogram(QWidget):
         x = self.x_of(min(self.cut_deg, LAST_DEG))
         painter.setPen(QPen(ink, 1.5))
         painter.drawLine(QPointF(x, 5), QPointF(x, floor))
-        painter.setBrush(self.palette().window())
-        painter.drawEllipse(QPointF(x, 7), 5, 5)
+        painter.setBrush(ink)
+        painter.drawEllipse(QPointF(x, 6), 4, 4)
         above = sum(boxes for edge_deg, boxes in self._bins.items() if edge_deg >= self.cut_deg)
         label = f"{above:,} from ±{self.cut_deg:g}°" if self.cut_deg else "any angle"
         width = self.fontMetrics().horizontalAdvance(label)

@@ -45,6 +45,7 @@ class MapView(QObject):
         session.sweep.moved.connect(self.redraw)
         canvas.destinationCrsChanged.connect(self.redraw)
         canvas.scaleChanged.connect(self.redraw)
+        session.review.about_to_write.connect(self._stop_drawing)
 
     def close(self) -> None:
         self._canvas.destinationCrsChanged.disconnect(self.redraw)
@@ -59,7 +60,7 @@ class MapView(QObject):
     def look_at(self, detection: Detection) -> None:
         run, box = self._session.review.run_of(detection.row), self._ground.box(detection.geometry)
         self._session.imagery.raster(run)
-        side = max(VIEW_LENGTHS * box.length, VIEW_PIXELS * (run.gsd_m or 1)) * self._zoom
+        side = max(VIEW_LENGTHS * box.length, VIEW_PIXELS * self._session.review.pixel_size(run)) * self._zoom
         self._show(self._ground.frame(Box.at(box.centre)).square(side))
 
     def look_at_cell(self) -> None:
@@ -112,6 +113,13 @@ class MapView(QObject):
 
     def preview_side(self, start: QgsPointXY, end: QgsPointXY) -> None:
         self._set(self.line, QgsGeometry.fromPolylineXY([start, end]))
+
+    def _stop_drawing(self) -> None:
+        """QGIS draws from a GeoPackage without locking it, and would stumble over a half-written change."""
+        unfinished = self._canvas.isDrawing()
+        self._canvas.stopRendering()
+        if unfinished:
+            self._canvas.refresh()
 
     def _wedge(self, box: Box, sigma_deg: float) -> QgsGeometry:
         """Return ±σ about the long axis, beyond each end of the box so that the object stays clear."""

@@ -39,7 +39,7 @@ class SweepPanel(Panel):
         self.classes.setDefaultText("All classes")
         self.cell_size = QSpinBox(minimum=5, maximum=100_000, singleStep=10)
         self.cell_size.setSuffix(" m" if review.ground.crs.isValid() else " px")
-        self.cell_size.setValue(round(CELL_PX * (review.latest_run.gsd_m or 1) / 5) * 5)
+        self.cell_size.setValue(round(CELL_PX * review.pixel_size(review.latest_run) / 5) * 5)
         self._settings = QWidget()
         form = QFormLayout(self._settings)
         form.setContentsMargins(0, 0, 0, 0)
@@ -76,6 +76,8 @@ class SweepPanel(Panel):
     def move_on(self, decided: Detection | None) -> None:
         if decided:
             self._sweep.move_on(decided)
+        elif self._sweep.cell is None:
+            self._start()
         else:
             self._sweep.step_box(1)
 
@@ -113,5 +115,5 @@ class SweepPanel(Panel):
             f"Cell {sweep.position + 1:,} of {len(sweep.cells):,}"
             f"{' (checked)' if sweep.position in sweep.checked else ''}\n"
             f"Faint candidates: {len(sweep.undecided(CANDIDATES))}. Accept those that are real.\n"
-            f"Unreviewed boxes: {len(sweep.undecided(DETECTIONS))}. Checking the cell accepts them."
+            f"Unreviewed boxes: {len(sweep.undecided(DETECTIONS))}. Checking accepts them."
         )

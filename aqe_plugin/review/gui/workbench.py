@@ -90,7 +90,6 @@ class Workbench(QWidget):
         name = QLabel(f" {short_name}", textFormat=Qt.TextFormat.PlainText)
         name.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         name.setMinimumWidth(1)
-        name.setEnabled(False)
         bar.addWidget(name)
         bar.addActions(file_actions)
         bar.widgetForAction(file_actions[-1]).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
@@ -120,7 +119,7 @@ class Workbench(QWidget):
     def _change_tab(self) -> None:
         panel = self.tabs.currentWidget()
         entries = [f"<b>{keys}</b> {meaning}".replace(" ", "&nbsp;") for keys, meaning in (*panel.legend, *LEGEND)]
-        self.legend.setText(f"<small>{' &nbsp; '.join(entries)}</small>")
+        self.legend.setText(f"<small>{'&nbsp;&nbsp; '.join(entries)}</small>")
         self.setFocusProxy(panel)
         panel.setFocus()
         # A key must not decide on a box that the last tab was showing.

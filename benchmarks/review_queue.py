@@ -1,0 +1,139 @@
+"""How quickly the review workbench answers with 500,000 boxes, in the QGIS desktop.
+
+    scripts/test-plugin -s -o python_functions=main benchmarks/review_queue.py
+
+The scene is the sample laid side by side, each copy with the boxes that the engine finds in it. For each action it
+prints the time until its result is there, and the longest time for which the window could not answer. The last
+column counts only the window's own CPU time in that pause, which other programs on the machine do not lengthen.
+"""
+
+import math
+import random
+import shutil
+import subprocess
+import time
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from desktop import ENGINE_PYTHON, ROOT, SAMPLE, settle
+from osgeo import gdal
+from qgis.PyQt.QtCore import Qt, QTimer
+from qgis.PyQt.QtTest import QTest
+from qgis.PyQt.QtWidgets import QDockWidget
+from qgis.utils import iface
+
+from aqe_plugin.review.core.geopackage import transaction
+from aqe_plugin.review.core.records import DETECTIONS, Detection
+from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.core.tables import Tables
+from aqe_plugin.review.page import ReviewPage
+
+BOXES = 500_000
+FOLDER = ROOT / "build/review_queue"
+
+
+def build(large: Path, small: Path) -> None:
+    subprocess.run(
+        [ENGINE_PYTHON, "-I", "-m", "aqe_engine", "detect", SAMPLE, "-o", small, "--overwrite"], env={}, check=True
+    )
+    review, chance = Review(Path(shutil.copy(small, FOLDER / "growing.gpkg"))), random.Random(0)
+    sample = gdal.Open(str(SAMPLE))
+    west, pixel_x, _, north, _, pixel_y = sample.GetGeoTransform()
+    width, height = sample.RasterXSize, sample.RasterYSize
+    with transaction(review.path) as database:
+        tables = Tables(database)
+        boxes = [Detection(DETECTIONS, row) for row in tables.rows(DETECTIONS)]
+        side, classes = math.ceil(math.sqrt(BOXES / len(boxes))), review.latest_run.classes
+        for number in range(len(boxes), BOXES):
+            copy, index = divmod(number, len(boxes))
+            geometry = boxes[index].geometry
+            geometry.translate(copy % side * width * pixel_x, copy // side * height * pixel_y)
+            varied = {
+                "class": classes[min(int(chance.expovariate(0.5)), len(classes) - 1)],
+                "score": chance.uniform(0.3, 1),
+                "angle_sigma_deg": chance.lognormvariate(1, 0.7),
+            }
+            tables.insert(DETECTIONS, boxes[index].values() | varied | {"geom": review.blob(geometry)})
+            tables.edits.clear()
+        database.execute("UPDATE runs SET source = 'scene.vrt'")
+    mosaic = gdal.GetDriverByName("VRT").Create(
+        str(FOLDER / "scene.vrt"), side * width, side * height, 1, gdal.GDT_UInt16
+    )
+    mosaic.SetGeoTransform((west, pixel_x, 0, north, 0, pixel_y))
+    mosaic.SetProjection(sample.GetProjection())
+    for copy in range(side * side):
+        size = f'xSize="{width}" ySize="{height}"'
+        source = (
+            f'<SimpleSource><SourceFilename>{SAMPLE}</SourceFilename><SrcRect xOff="0" yOff="0" {size}/>'
+            f'<DstRect xOff="{copy % side * width}" yOff="{copy // side * height}" {size}/></SimpleSource>'
+        )
+        mosaic.GetRasterBand(1).SetMetadataItem("source", source, "new_vrt_sources")
+    mosaic.GetRasterBand(1).SetStatistics(0, 2047, 300, 200)
+    review.path.rename(large)
+
+
+def measure(label: str, action, is_done=lambda: True, repeats: int = 1) -> None:
+    """Time an action, and watch for pauses until the map has been drawn."""
+    waits, beats = [], []
+    heart = QTimer(interval=2, timeout=lambda: beats.append((time.perf_counter(), time.thread_time())))
+    heart.start()
+    for _ in range(repeats):
+        settle(5)
+        start = time.perf_counter()
+        action()
+        while not is_done():
+            settle(2)
+        waits.append(time.perf_counter() - start)
+        settle(30)
+        while iface.mapCanvas().isDrawing():
+            settle(5)
+    heart.stop()
+    pause, own = (max(b[clock] - a[clock] for a, b in pairwise(beats)) for clock in (0, 1))
+    print(f"{label:<34}" + "".join(f"{1000 * seconds:>10.0f}" for seconds in (median(waits), max(waits), pause, own)))
+
+
+def main() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    large, small = FOLDER / "large.gpkg", FOLDER / "small.gpkg"
+    if not large.exists():
+        build(large, small)
+    path = Path(shutil.copy(large, FOLDER / "reviewed.gpkg"))
+    iface.mainWindow().setGeometry(0, 0, 1366, 768)
+    page, dock, canvas = ReviewPage(iface), QDockWidget(), iface.mapCanvas()
+    dock.setWidget(page)
+    page.setMinimumWidth(340)
+    iface.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, dock)
+    # As after a detection, the project is not empty, so that QGIS does not zoom out to draw every box.
+    iface.addRasterLayer(str(SAMPLE))
+    settle(1000)
+
+    def key(name: str, modifier=Qt.KeyboardModifier.NoModifier):
+        return lambda: QTest.keyClick(page, getattr(Qt.Key, f"Key_{name}"), modifier)
+
+    def is_listed() -> bool:
+        return not page.workbench.queue.loading
+
+    print(f"\n{'milliseconds':<34}{'median':>10}{'longest':>10}{'pause':>10}{'own CPU':>10}")
+    measure("open, until the queue is listed", lambda: page.open(path), is_listed)
+    workbench = page.workbench
+    queue, sweep = workbench.queue, workbench.session.sweep
+    measure("next box", key("Right"), repeats=20)
+    drawn = []
+    canvas.mapCanvasRefreshed.connect(lambda: drawn.append(True))
+    measure("next box, until the map is drawn", lambda: (drawn.clear(), key("Right")()), lambda: drawn, 20)
+    for label, name in (("accept and move on", "A"), ("reject and move on", "X"), ("turn", "E")):
+        measure(label, key(name), repeats=20)
+    measure("undo", key("Z", Qt.KeyboardModifier.ControlModifier), repeats=20)
+    measure("list all 500,000", lambda: queue.refilter(cut_deg=0), is_listed)
+    measure("list by score", lambda: queue.refilter(by_score=True), is_listed)
+    corner = workbench.session.layers.detections.extent().scaled(0.2).asWktPolygon()
+    measure("list a 25th of the area", lambda: queue.refilter(area_wkt=corner), is_listed)
+    measure("open the gallery", key("2"), workbench.gallery_panel.accept_page.isEnabled)
+    measure("accept a page, until the next", key("Space"), workbench.gallery_panel.accept_page.isEnabled, 5)
+    key("3")()
+    workbench.sweep_panel.cell_size.setValue(150)
+    measure("start a sweep of the whole scene", key("Space"), lambda: sweep.cell)
+    measure("check a cell", key("Space"), repeats=10)
+    measure("merge a run of the sample", lambda: page.merge(small), is_listed)
+    page.unload()

@@ -1,0 +1,83 @@
+import pytest
+from desktop import settle, wait_until
+from qgis.PyQt.QtCore import QEvent, QPoint, Qt
+from qgis.PyQt.QtGui import QKeyEvent
+from qgis.PyQt.QtWidgets import QAction, QApplication
+from review.analyst import PLAIN, choose, drag, press, rows, statuses, type_class
+
+from aqe_plugin.review.core.geopackage import from_blob
+
+
+def test_one_key_decides_and_moves_on(start, cars, canvas):
+    workbench = start(cars)
+    press("A")
+    assert set(statuses(cars)) == {"unreviewed"}, "the first key only brings up the first box"
+    assert from_blob(rows(cars)[9]["geom"]).centroid().asPoint().distance(canvas.center()) < 0.01
+    press("A")
+    assert workbench.progress.count.text() == "1 of 2 reviewed; 9 surer ones left out"
+    press("X")
+    assert statuses(cars)[8:10] == ["rejected", "accepted"]
+    press("Ctrl+Z", "Ctrl+Z", "Ctrl+Shift+Z")
+    assert statuses(cars)[8:10] == ["unreviewed", "accepted"]
+    assert workbench.session.selection.single.fid == 10
+
+
+def test_turning_and_changing_class(start, cars, place):
+    workbench = start(cars)
+    press("Right", "E", "Shift+E", "Shift+E", "Q", "Shift+Q", "R", "C")
+    type_class(workbench, "sh")
+    press("Return")
+    row = rows(cars)[9]
+    assert (row["class"], row["status"]) == ("ship", "corrected")
+    assert place.measure(row) == pytest.approx((10, 4, 125), abs=0.02)
+    assert workbench.session.selection.single.fid == 9
+
+
+def test_the_wedge_spans_sigma_to_either_side(start, cars, place):
+    workbench = start(cars)
+    press("Right")
+    ground, wedge = workbench.session.review.ground, workbench.view.wedge.asGeometry()
+    box = ground.box(workbench.session.selection.single.geometry)
+    covered = [wedge.contains(ground.frame(box.turned(turn)).point(0, 8)) for turn in (-11, -9, 9, 11, 171)]
+    assert covered == [False, True, True, False, True]
+
+
+def test_a_held_key_does_not_decide_again(start, cars):
+    start(cars)
+    press("Right")
+    QApplication.sendEvent(QApplication.focusWidget(), QKeyEvent(QEvent.Type.KeyPress, Qt.Key.Key_A, PLAIN, "a", True))
+    assert set(statuses(cars)) == {"unreviewed"}
+
+
+def test_keys_act_on_the_map_but_leave_qgis_its_own_elsewhere(start, cars, iface, canvas):
+    fired = []
+    own = QAction(iface.mainWindow(), shortcut="X", triggered=lambda: fired.append(True))
+    iface.mainWindow().addAction(own)
+    start(cars)
+    press("Right")
+    canvas.setFocus()
+    press("X")
+    assert (statuses(cars).count("rejected"), fired) == (1, [])
+    iface.actionPan().trigger()
+    press("X")
+    iface.layerTreeView().setFocus()
+    press("X")
+    own.deleteLater()
+    assert (statuses(cars).count("rejected"), fired) == (1, [True, True])
+
+
+def test_filters_and_the_histograms_handle(start, cars, canvas, place):
+    workbench = start(cars)
+    panel, queue = workbench.queue_panel, workbench.queue
+    histogram = panel.histogram
+    drag(histogram, QPoint(round(histogram.x_of(9)), 10), QPoint(round(histogram.x_of(7)), 10))
+    wait_until(lambda: queue.fids == [10, 9, 8, 7], 5)
+    press("Right", "BracketRight")
+    wait_until(lambda: queue.fids == [10, 9, 8], 5)
+    choose(workbench, panel.order, "Lowest score first")
+    assert workbench.session.selection.single.class_name == "tank"
+    choose(workbench, panel.class_name, "car")
+    canvas.setExtent(place.square(-65, 60, 12).boundingBox())
+    settle()
+    choose(workbench, panel.area, "Map view")
+    assert queue.fids == [1]

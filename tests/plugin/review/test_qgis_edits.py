@@ -1,0 +1,45 @@
+import pytest
+from qgis.core import QgsFeature, QgsGeometry
+from review.analyst import contents, messages, press, rows, statuses
+from review.made_up import Thing
+
+
+@pytest.mark.parametrize("stop_editing", [True, False])
+def test_saved_edits_follow_the_reviews_rules_and_undo_as_one(start, cars, place, stop_editing):
+    workbench = start(cars)
+    layer, before = workbench.session.layers.detections, contents(cars)
+    layer.startEditing()
+    layer.changeGeometry(1, place.polygon(Thing(0, 0, azimuth=70, length=20)))
+    layer.changeAttributeValue(2, layer.fields().indexOf("class"), "ship")
+    layer.deleteFeature(3)
+    layer.changeAttributeValue(4, layer.fields().indexOf("status"), "accepted")
+    triangle = QgsFeature(layer.fields())
+    triangle.setGeometry(QgsGeometry.fromPolygonXY([[place.point(*spot) for spot in [(0, 0), (20, 0), (10, 3)]]]))
+    layer.addFeature(triangle)
+    assert layer.commitChanges(stop_editing)
+
+    after = rows(cars)
+    assert statuses(cars)[:5] == ["corrected", "corrected", "rejected", "accepted", "unreviewed"]
+    assert (after[0]["length_m"], after[0]["azimuth_deg"]) == pytest.approx((20, 70), abs=0.02)
+    assert (after[-1]["class"], after[-1]["status"], after[-1]["run"]) == ("unclassified", "added", 1)
+    assert place.measure(after[-1])[:2] == pytest.approx((after[-1]["length_m"], after[-1]["width_m"]), abs=0.01)
+    assert sorted(row["detection"] for row in rows(cars, "originals")) == [1, 2]
+    assert workbench.queue.tally.count(None, "unreviewed", 0) == 7
+    assert (
+        layer.featureCount() == rows(cars, "gpkg_ogr_contents", "table_name = 'detections'")[0]["feature_count"] == 12
+    )
+    workbench.setFocus()
+    press("Ctrl+Z")
+    assert contents(cars) == before
+    layer.rollBack()
+
+
+def test_decisions_wait_for_unsaved_edits(start, cars):
+    layer = start(cars).session.layers.detections
+    layer.startEditing()
+    layer.deleteFeature(10)
+    press("Right", "A")
+    assert "unsaved edits" in messages()
+    layer.rollBack()
+    press("A")
+    assert statuses(cars)[9] == "accepted"
