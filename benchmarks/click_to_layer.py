@@ -1,6 +1,6 @@
 """From the click on Run to boxes drawn on the map, for a view of 2 megapixels, in the QGIS desktop.
 
-    scripts/test-plugin -q -s -p conftest benchmarks/click_to_layer.py
+    scripts/test-plugin -q -s benchmarks/click_to_layer.py
 
 It borrows the plugin tests' desktop and fixtures, which is why pytest starts it.
 """
@@ -12,6 +12,8 @@ from desktop import add_raster, click, settle, wait_until
 from panel import mosaic, rows, shown_detections
 
 from aqe_plugin.dock.detect_form import MAP_VIEW
+
+pytest_plugins = ["desktop_fixtures"]
 
 MEGAPIXELS = 2
 REPEATS = 7

@@ -64,6 +64,7 @@ class Detect(EngineAlgorithm):
         if layer is None:
             raise Refusal(self.invalidRasterError(values, "INPUT"))
         self._output = self.parameterAsOutputLayer(values, "OUTPUT", context)
+        self._loading = context.layersToLoadOnCompletion().get(self._output)
         gsd_m = self.parameterAsDouble(values, "GSD", context)
         self._search = prepare_search(layer, self._area(layer, values, context), gsd_m, Path(self._output))
         self._provider = layer.dataProvider().clone() if self._search.download else None
@@ -89,8 +90,10 @@ class Detect(EngineAlgorithm):
         return {"OUTPUT": self._output, "COUNT": sum(result["counts"].values())}
 
     def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: QgsProcessingFeedback) -> Values:
-        # The context keeps the layer, and hands that same one to the project.
-        if context.willLoadLayerOnCompletion(self._output):
+        if self._loading is not None:
+            # A run in the background makes the context forget what was asked of it while preparing.
+            context.addLayerToLoadOnCompletion(self._output, self._loading)
+            # The context keeps this layer, and hands the same one to the project.
             style_detections(QgsProcessingUtils.mapLayerFromString(self._output, context))
         return {}
 

@@ -39,10 +39,12 @@ class Dock(QgsDockWidget):
         self.tabs.addTab(self.review, "Review")
         self.tabs.addTab(scrolling(self.retrain), "Retrain")
         self.tabs.addTab(scrolling(self.models), "Models")
+        self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.setWidget(self.tabs)
 
         self.engine.changed.connect(self._refresh)
-        self.detect.review_wanted.connect(self._show_review)
+        self.tabs.currentChanged.connect(self._give_review_the_keys)
+        self.detect.review_wanted.connect(lambda: self.tabs.setCurrentIndex(REVIEW))
         self.review.review_changed.connect(self._offer_review_for_training)
         self.review.export_requested.connect(self._export)
         self.retrain.torch_wanted.connect(self._show_setup)
@@ -69,9 +71,9 @@ class Dock(QgsDockWidget):
         for page in (RETRAIN, MODELS):
             self.tabs.setTabEnabled(page, ready)
 
-    def _show_review(self) -> None:
-        self.tabs.setCurrentIndex(REVIEW)
-        self.review.setFocus()
+    def _give_review_the_keys(self, page: int) -> None:
+        if page == REVIEW:
+            self.review.setFocus()
 
     def _show_setup(self) -> None:
         self._setup_asked_for = True

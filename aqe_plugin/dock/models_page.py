@@ -85,7 +85,7 @@ class ModelsPage(QWidget):
             card["parent"] and f"Retrained from {card['parent']['name']}.",
             card["gsd_m"] and "Suits imagery of {:.2g} to {:.2g} m a pixel.".format(*card["gsd_m"]),
             "Classes: " + ", ".join(entry["name"] for entry in card["classes"]),
-            card["scores"] and "Scores: " + ", ".join(f"{name} {score:.3g}" for name, score in card["scores"].items()),
+            ", ".join(f"{name} {score:.1f}" for name, score in card["scores"].items() if name.endswith(("P50", "P75"))),
             card["training"] and f"Training: {card['training']}",
             card["terms"] and f"Terms: {card['terms']}",
         ]

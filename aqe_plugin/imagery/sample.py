@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from qgis.core import QgsContrastEnhancement, QgsProject, QgsRasterLayer, QgsRasterMinMaxOrigin
+from qgis.core import QgsContrastEnhancement, QgsCubicRasterResampler, QgsProject, QgsRasterLayer, QgsRasterMinMaxOrigin
 
 from ..paths import SAMPLE
 
@@ -19,7 +19,11 @@ def sample_layer() -> QgsRasterLayer:
     # From its darkest to its brightest pixel, as QGIS would show it, the scene is nearly black.
     stretch = QgsContrastEnhancement.ContrastEnhancementAlgorithm.StretchToMinimumMaximum
     layer.setContrastEnhancement(stretch, QgsRasterMinMaxOrigin.Limits.CumulativeCut)
+    layer.resampleFilter().setZoomedInResampler(QgsCubicRasterResampler())
     metadata = layer.metadata()
     metadata.setRights(["WorldView imagery from SpaceNet, CC BY-SA 4.0"])
     layer.setMetadata(metadata)
+    if not project.count():
+        # QGIS would do this too, but only after the map has zoomed to the layer.
+        project.setCrs(layer.crs())
     return project.addMapLayer(layer)

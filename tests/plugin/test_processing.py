@@ -8,7 +8,7 @@ from pathlib import Path
 import processing
 import pytest
 from desktop import ENGINE_PYTHON, SAMPLE, click, screenshot, wait_until
-from panel import check_everything, child_engines, mosaic, rows, shown_detections
+from panel import check_everything, child_engines, mosaic, rows
 from qgis.core import (
     QgsApplication,
     QgsProcessingAlgRunnerTask,
@@ -35,14 +35,15 @@ def test_every_algorithm_has_help():
     assert described == {"detect", "exportresults", "exporttrainingdata", "retrain", "evaluate"}
 
 
-def test_the_dialog_loads_a_styled_layer(sample):
+def test_the_dialog_loads_a_styled_layer(sample, project):
     dialog = processing.createAlgorithmDialog("aqe:detect", {"INPUT": sample})
     dialog.show()
     screenshot("processing")
     click(dialog.runButton())
-    (layer,) = wait_until(shown_detections)
+    (layer,) = wait_until(lambda: set(project.mapLayers().values()) - {sample})
     dialog.close()
     assert layer.featureCount() > 50
+    assert layer.minimumValue(layer.fields().indexOf("score")) >= 0.3
     assert any("°" in item.label() for item in layer.renderer().legendSymbolItems())
 
 
@@ -103,13 +104,23 @@ def test_cancel_stops_the_engine(home, tmp_path):
     assert not (home / "large.gpkg").exists()
 
 
-def test_training_data_evaluation_and_retraining(review, home):
+def test_training_data_and_evaluation(review, home):
     check_everything(review)
     chips = processing.run("aqe:exporttrainingdata", {"INPUT": review, "FORMAT": 0, "OUTPUT": str(home / "chips")})
     assert chips["COUNT"] > 50
     scored = processing.run("aqe:evaluate", {"FOLDER": chips["OUTPUT"], "OUTPUT": str(home / "report.html")})
     assert json.loads(scored["SCORES"])
     assert "small-vehicle" in (home / "report.html").read_text()
+
+
+def test_retraining_refuses_a_review_with_no_decisions(review, home):
+    with pytest.raises(QgsProcessingException, match="nothing to learn from"):
+        processing.run("aqe:retrain", {"REVIEWS": [review], "OUTPUT": str(home / "m")})
+
+
+@pytest.mark.slow
+def test_retraining(review, home):
+    check_everything(review)
     values = {"REVIEWS": [QgsVectorLayer(f"{review}|layername=detections")], "MINUTES": 0.1, "OUTPUT": str(home / "m")}
     retrained = processing.run("aqe:retrain", values)
     assert json.loads(Path(retrained["OUTPUT"], "card.json").read_text())["parent"]["name"] == "fast"

@@ -65,7 +65,7 @@ def test_nothing_to_learn_from_is_a_message(dock, sample):
     run(dock)
     start_retraining(dock, 1)
     wait_until(lambda: dock.retrain.panel.job is None)
-    assert "label" in dock.retrain.panel.error.text()
+    assert "Accept, correct, reject or add" in dock.retrain.panel.error.text()
 
 
 def test_a_model_folder_is_added_and_used(dock, tmp_path, monkeypatch):
