@@ -12,6 +12,7 @@ from aqe_engine.imagery.source import parts_of
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
+from aqe_engine.results.outputs import naming_write_failures
 from aqe_engine.results.preview import MAX_SIDE_PX, check_picture_name, save_picture
 from aqe_engine.results.record import RecordSink
 from aqe_engine.search.area import area_on_grid
@@ -24,7 +25,7 @@ def write_empty_review(raster: str, output: Path, options: Options, report: Repo
         raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
     _check(output, raster, options, overwrite)
     model = find_model(options.model)
-    with open_for(raster, model, options, report) as scene, staged(output) as path:
+    with open_for(raster, model, options, report) as scene, naming_write_failures(output), staged(output) as path:
         record = RecordSink(path, model, options)
         record.begin(scene)
         record.end({"not detected": shapely.box(0, 0, scene.width, scene.height)})

@@ -17,7 +17,7 @@ from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.outputs import Outputs
+from aqe_engine.results.outputs import Outputs, naming_write_failures
 from aqe_engine.results.sink import Sink
 from aqe_engine.search.area import area_on_grid
 from aqe_engine.search.finder import CACHE_BYTES, Finder
@@ -80,7 +80,7 @@ def run_job(
 
     with ExitStack() as stack:
         stack.enter_context(rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES))
-        stack.enter_context(outputs.naming_write_failures())
+        stack.enter_context(naming_write_failures(outputs.path))
         job = _fingerprint(rasters, options, model, device)
         journal = stack.enter_context(
             keep_journal(outputs.partial, job, report, resume=resume, overwrite=outputs.overwrite)

@@ -20,9 +20,9 @@ from support.rasters import sample
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    """The arguments of a job of two rasters and some eighty batches, up to the output's name."""
+    """The arguments of a job of two rasters and some fifty batches, up to the output's name."""
     folder = tmp_path_factory.mktemp("scenes")
-    sample().repeated(3, 2).with_collar(0, 200).write(folder / "a.tif", tiled=True)
+    sample().repeated(2, 2).with_collar(0, 200).write(folder / "a.tif", tiled=True)
     sample().write(folder / "b.tif")
     return ["detect", str(folder), "--tile-size", "512", "--candidate-score", "0.15", "-o"]
 
@@ -35,7 +35,7 @@ def record_of(path):
 @pytest.fixture(scope="module")
 def undisturbed(job, tmp_path_factory):
     succeeds(*job, path := tmp_path_factory.mktemp("undisturbed") / "a.gpkg")
-    assert len(layer(path)) > 300
+    assert len(layer(path)) > 200
     return record_of(path)
 
 

@@ -56,14 +56,6 @@ class Outputs:
             refuse_unwritable(path)
 
     @contextmanager
-    def naming_write_failures(self) -> Iterator[None]:
-        """Say what went wrong where SQLite or GDAL could not write, which they do not report as an `OSError`."""
-        try:
-            yield
-        except (sqlite3.OperationalError, DataLayerError, DataSourceError) as error:
-            raise AqeError(f"{self.path} could not be written ({error}). Is the disk full?") from error
-
-    @contextmanager
     def open(self, model: Model, options: Options) -> Iterator[list[Sink]]:
         """Yield the sinks. Their files take their places only if the block ends without an error."""
         with staged(self.path, self.partial) as path:
@@ -83,6 +75,15 @@ class Outputs:
                 refuse_existing(each, overwrite=self.overwrite)  # one may have appeared during a long run
             for sink in sinks:
                 sink.close()
+
+
+@contextmanager
+def naming_write_failures(path: Path) -> Iterator[None]:
+    """Say what went wrong where SQLite or GDAL could not write, which they do not report as an `OSError`."""
+    try:
+        yield
+    except (sqlite3.OperationalError, DataLayerError, DataSourceError) as error:
+        raise AqeError(f"{path} could not be written ({error}). Is the disk full?") from error
 
 
 class _ConvertingSink(RecordSink):
