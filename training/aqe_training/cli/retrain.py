@@ -42,13 +42,11 @@ def retrain(
     from aqe_training.labels import read_labels
 
     require_torch("Retraining")
-
-    from aqe_training.fitting.finish import refuse_existing_model
-    from aqe_training.retraining import run
-
-    refuse_existing_model(output)
     parent = find_model(model, choose_device(device))
     sets = [read_labels(path, console) for path in {path.resolve(): path for path in data}.values()]
+
+    from aqe_training.retraining import run
+
     verdict, summary, classes = run.retrain(sets, parent, output, limit, parse_options({"device": device}), console)
     rows = [[("–" if cell is None else cell) for cell in each] for each in classes]
     console.result(

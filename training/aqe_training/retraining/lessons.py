@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import shapely
 
 from aqe_engine.geometry.boxes import corners, from_polygons
 from aqe_engine.imagery.resolution import is_same_gsd
+from aqe_engine.models.card import class_key
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Silence
@@ -21,26 +23,37 @@ REJECTED = ""
 
 def split(sets: Sequence[LabelSet], parent: Model) -> tuple[list[Sample], list[Sample]]:
     """Return samples to learn from and samples to judge on: each set's own `val`, and whole places of the others."""
-    train, held_out = hold_out([sample for each in sets if not each.val for sample in each.train])
-    train += [sample for each in sets if each.val for sample in each.train]
-    held_out += [sample for each in sets for sample in each.val]
-    return [_as_seen_by(parent, sample) for sample in train], held_out
+    declared = [sample for each in sets for sample in each.val]
+    barred = {Path(sample.path).resolve() for sample in declared}
+    usable = [(each, sample) for each in sets for sample in each.train if Path(sample.path).resolve() not in barred]
+    train, held_out = hold_out([sample for each, sample in usable if not each.val])
+    train += [sample for each, sample in usable if each.val]
+    return [_as_seen_by(parent, sample) for sample in train], declared + held_out
 
 
-def for_crops(sample: Sample) -> Sample:
-    """Return a sample whose rejections draw crops as its boxes do, and whose boxes are checked for their own class.
+def count_decisions(samples: Sequence[Sample]) -> int:
+    return sum(len(sample.boxes) + len(sample.rejected) for sample in samples)
 
-    Without that, the cells round a box's centre would be pulled towards what the parent saw there.
-    """
-    spots = from_polygons(np.array([each.area for each in sample.rejected], object))
+
+def for_crops(samples: Sequence[Sample], classes: Sequence[str]) -> list[Sample]:
+    """Return what the samples say about `classes` alone, with a stand-in box on each rejection."""
+    narrowed = (_narrowed(sample, set(map(class_key, classes))) for sample in samples)
+    return [sample for sample in narrowed if sample.checked]
+
+
+def _narrowed(sample: Sample, keys: set[str]) -> Sample:
+    is_own = np.array([class_key(name) in keys for name in sample.names], bool)
+    spots = from_polygons(np.array([area for area, of in sample.rejected if keys & {*map(class_key, of)}], object))
+    # A box is checked for its own class, or the cells round a corrected one would go on giving the parent's box.
     outlines = shapely.polygons(corners(sample.boxes))
-    own = [Checked(shapely.multipolygons(outlines[sample.names == n]), frozenset([n])) for n in np.unique(sample.names)]
+    boxed = [(shapely.multipolygons(outlines[sample.names == name]), [name]) for name in np.unique(sample.names)]
+    checked = [Checked(area, frozenset(map(class_key, of)) & keys) for area, of in (*sample.checked, *boxed)]
     return dataclasses.replace(
         sample,
-        boxes=np.concatenate([sample.boxes, spots]),
-        names=np.concatenate([sample.names, np.full(len(spots), REJECTED)]),
-        difficult=np.concatenate([sample.difficult, np.zeros(len(spots), bool)]),
-        checked=(*sample.checked, *own),
+        boxes=np.concatenate([sample.boxes[is_own], spots]),
+        names=np.concatenate([sample.names[is_own], np.full(len(spots), REJECTED)]),
+        difficult=np.concatenate([sample.difficult[is_own], np.zeros(len(spots), bool)]),
+        checked=tuple(each for each in checked if each.classes),
         outlines=None,
     )
 

@@ -1,86 +1,96 @@
-"""What a retraining minimises. Only branches learn; the backbone runs once a step, with no backward pass."""
+"""What a branch minimises. The backbone runs without a backward pass, and nothing but the branch changes.
+
+A batch's classes are the branch's own, and then the stand-in for rejections.
+"""
 
 import copy
-from collections.abc import Collection
 from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from aqe_engine.models.card import Card
-from aqe_engine.network.branched import BranchedDetector, branch_labels
+from aqe_engine.network.branched import Branch, BranchedDetector
 from aqe_engine.network.detector import Prediction
 from aqe_engine.network.weights import fold_batch_norm
 from aqe_training.config import LossConfig
 from aqe_training.crops.batch import Batch
+from aqe_training.fitting.devices import low_precision
+from aqe_training.objectives.assignment import assign
 from aqe_training.objectives.dense import dense_loss, imitation_loss, in_float32
+from aqe_training.retraining.rehearsal import invent_features
 
-_LOGIT_WEIGHT = 1.0
-_KEPT_SHARE = 0.5
+_BACKGROUND_LOGIT = -1.7  # a score of 0.15, half the default minimum; pushing further would cost true objects elsewhere
+_REHEARSED_A_STEP = 2
 
 
-class BranchObjective(nn.Module):
-    """Teaches the classes `taught` to the branches that answer for them.
+class Learning(nn.Module):
+    """For a branch of classes that are new to the model, which has nothing to forget."""
 
-    A branch of classes new to the model learns freely. Any other has skills to keep: it follows its former self
-    wherever the labels are silent, and keeps its batch statistics.
-    """
-
-    def __init__(self, child: BranchedDetector, card: Card, taught: Collection[int], known_classes: int) -> None:
+    def __init__(self, child: BranchedDetector, name: str) -> None:
         super().__init__()
-        labels = branch_labels(card.architecture, len(card.classes))
-        self._labels = {name: each for name, each in labels.items() if any(label in each for label in taught)}
-        self._experienced = [name for name, each in self._labels.items() if each.start < known_classes]
-        self._code = child.code
-        self.network = nn.ModuleDict({name: copy.deepcopy(child.branches[name]) for name in self._labels})
-        self.before = copy.deepcopy(child).eval().requires_grad_(False)
-        fold_batch_norm(self.before)
-        self.is_taught = nn.Buffer(torch.tensor([label in taught for label in range(len(card.classes))]))
+        self.network = cast(Branch, copy.deepcopy(child.branches[name]))
+        self.frozen = copy.deepcopy(child).eval().requires_grad_(False)
+        fold_batch_norm(self.frozen)
 
     def train(self, mode: bool = True) -> Self:
-        for name, branch in self.network.items():
-            branch.train(mode and name not in self._experienced)
+        self.network.train(mode)
         return self
 
     def forward(self, batch: Batch) -> Tensor:
-        with torch.no_grad():
-            features = self.before.backbone(self.before.normalise(batch.pixels))
-            lessons = {name: in_float32(self.before.branches[name](features)) for name in self._experienced}
-        predictions = {name: in_float32(branch(features)) for name, branch in self.network.items()}
-        losses = []
+        prediction = in_float32(self.network(self._features(batch)))
         with torch.autocast(batch.pixels.device.type, enabled=False):
-            for name, prediction in predictions.items():
-                labelled = self._labels_for(batch, self._labels[name])
-                losses.append(dense_loss(prediction, self._code, labelled, LossConfig()))
-                if name in lessons:
-                    losses.append(_drift(prediction, lessons[name], labelled))
-        return torch.stack(losses).sum()
+            return dense_loss(prediction, self.frozen.code, _without_rejections(batch), LossConfig())
 
-    def _labels_for(self, batch: Batch, labels: range) -> Batch:
-        """Return what a batch says of one branch's classes, numbered as that branch's outputs."""
-        is_own = (batch.labels >= labels.start) & (batch.labels < labels.stop)
-        own = slice(labels.start, labels.stop)
-        checked = batch.checked[..., own] & self.is_taught[own]
-        return Batch(
-            batch.pixels, batch.boxes[is_own], batch.labels[is_own] - labels.start, batch.images[is_own], checked
-        )
+    def _features(self, batch: Batch) -> list[Tensor]:
+        return self.frozen.backbone(self.frozen.normalise(batch.pixels))
+
+
+class Mending(Learning):
+    """For a branch with skills to keep. It mends its mistakes, and everywhere else follows its former self."""
+
+    def __init__(self, child: BranchedDetector, name: str, example: Batch, rehearsal_crops: int) -> None:
+        super().__init__(child, name)
+        self.former, device = self.frozen.branches[name], example.pixels.device
+        self.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        # These gradients are not scaled, and would vanish in float16.
+        with torch.autocast(device.type, torch.bfloat16, enabled=low_precision(device) == torch.bfloat16):
+            self._invented = invent_features(self.network, self._features(example), rehearsal_crops)
+
+    def train(self, mode: bool = True) -> Self:
+        """Keep the batch statistics, which describe far more imagery than the user's."""
+        return super().train(False)
+
+    def forward(self, batch: Batch) -> Tensor:
+        chosen, batch = torch.randperm(len(self._invented[0]))[:_REHEARSED_A_STEP], _without_rejections(batch)
+        real, invented = self._features(batch), [level[chosen] for level in self._invented]
+        now, then = in_float32(self.network(real)), in_float32(self.former(real))
+        rehearsal = in_float32(self.network(invented)), in_float32(self.former(invented))
+        with torch.autocast(batch.pixels.device.type, enabled=False):
+            boxes_alone = batch._replace(checked=torch.zeros_like(batch.checked))
+            learning = dense_loss(now, self.frozen.code, boxes_alone, LossConfig())
+            return learning + _drift(now, self._mended(then, now, batch)) + _drift(*rehearsal)
 
     @torch.no_grad()
-    def graft(self, learnt: nn.Module, child: BranchedDetector) -> None:
-        """Put the `learnt` branches into `child`. One with skills to keep goes only part of the way."""
-        for name, branch in cast(nn.ModuleDict, learnt.cpu()).items():
-            if name in self._experienced:
-                for new, old in zip(branch.parameters(), child.branches[name].parameters(), strict=True):
-                    new.lerp_(old, _KEPT_SHARE)
-            child.branches[name].load_state_dict(branch.state_dict())
+    def _mended(self, then: Prediction, now: Prediction, batch: Batch) -> Prediction:
+        """Return the former answer without its false boxes, and agreeing with `now` wherever a label speaks instead."""
+        is_background = batch.checked_at(then.references[..., :2])
+        logits = torch.where(is_background, then.logits.clamp(max=_BACKGROUND_LOGIT), then.logits)
+        rows, is_taken, _ = assign(now, self.frozen.code, batch)
+        objects = is_taken.nonzero()[:, 0]
+        cells, codes = (batch.images[objects], rows[is_taken]), then.codes.clone()
+        slots = (*cells, batch.labels[objects])
+        logits[slots], codes[cells] = now.logits[slots], now.codes[cells]
+        return Prediction(logits, codes, then.references)
 
 
-def _drift(prediction: Prediction, lesson: Prediction, batch: Batch) -> Tensor:
-    """Return how far a branch has moved from its former self, on the ground and classes that nobody checked."""
-    is_checked = batch.checked_at(prediction.references[..., :2])
-    logits = torch.where(is_checked, prediction.logits.detach(), lesson.logits)
-    codes = torch.where(is_checked.any(2, keepdim=True), prediction.codes.detach(), lesson.codes)
-    # Scores near 0 hardly count in the imitation, yet they are all that the user's imagery shows of absent classes.
-    absent = F.mse_loss(prediction.logits, logits)
-    return imitation_loss(prediction, lesson._replace(logits=logits, codes=codes)) + _LOGIT_WEIGHT * absent
+def _without_rejections(batch: Batch) -> Batch:
+    is_real = batch.labels < batch.checked.shape[3] - 1
+    return Batch(
+        batch.pixels, batch.boxes[is_real], batch.labels[is_real], batch.images[is_real], batch.checked[..., :-1]
+    )
+
+
+def _drift(now: Prediction, then: Prediction) -> Tensor:
+    # Scores near 0 hardly count in the imitation, yet they are all that most cells show of most classes.
+    return 2 * imitation_loss(now, then) + F.mse_loss(now.logits, then.logits)

@@ -11,6 +11,7 @@ from aqe_engine.models.folder import Model
 from aqe_engine.reporting import Reporter
 from aqe_training.fitting.description import length_limits_m
 from aqe_training.labels.vocabulary import Vocabulary
+from aqe_training.retraining.lessons import count_decisions
 from aqe_training.sample import Sample
 
 MIN_DECISIONS = 5
@@ -24,7 +25,7 @@ def taught_classes(samples: Sequence[Sample], parent: Card, report: Reporter) ->
     """
     boxed = [name for sample in samples for name in sample.names.tolist()]
     rejected = [name for sample in samples for each in sample.rejected for name in each.classes]
-    if (count := len(boxed) + len(rejected)) < MIN_DECISIONS:
+    if (count := count_decisions(samples)) < MIN_DECISIONS:
         raise AqeError(
             f"There is too little to learn from: retraining needs at least {MIN_DECISIONS} labelled or rejected "
             f"boxes, and the data has {count}. Review more boxes, or add more data."

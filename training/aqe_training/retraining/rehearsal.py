@@ -1,0 +1,58 @@
+"""Stand-ins for the data that a branch was trained on, which the user does not have.
+
+The user's imagery may hold no true ship, only rejected ones, and then the easiest lesson is that there are no ships.
+So features are invented in which the branch sees each of its classes, and it must go on seeing them there.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from aqe_engine.network.branched import Branch
+
+_STEPS, _RATE = 40, 0.15
+_OBJECTS_A_CROP = 10
+_SCORE = 0.75
+_STATISTICS_WEIGHT = 3.0
+
+
+def invent_features(branch: Branch, like: Sequence[Tensor], count: int) -> list[Tensor]:
+    """Return a backbone's features for `count` crops, each level shaped and scaled as in `like`.
+
+    They start as noise, and are moved until the branch finds objects in them and its batch norms find them usual.
+    """
+    branch = copy.deepcopy(branch).eval().requires_grad_(False)
+    oddities: list[Tensor] = []
+    for norm in branch.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            norm.register_forward_pre_hook(lambda norm, inputs: oddities.append(_oddity(norm, inputs[0])))
+    spreads = [torch.std_mean(level.float(), (0, 2, 3), keepdim=True) for level in like]
+    noises = [torch.randn(count, *level.shape[1:], device=level.device) / 2 for level in like]
+    noises = [noise.contiguous(memory_format=torch.channels_last).requires_grad_() for noise in noises]
+
+    def features() -> list[Tensor]:
+        return [mean + std * noise for (std, mean), noise in zip(spreads, noises, strict=True)]
+
+    with torch.no_grad():
+        first = branch(features())
+    rows = torch.multinomial(first.references[..., 2].float(), _OBJECTS_A_CROP)  # coarse levels have few cells
+    crops, labels = torch.arange(count, device=rows.device)[:, None], torch.randint_like(rows, first.logits.shape[2])
+    optimiser = torch.optim.Adam(noises, _RATE)
+    for _ in range(_STEPS):
+        oddities.clear()
+        logits = branch(features()).logits[crops, rows, labels].float()
+        loss = F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, _SCORE))
+        (loss + _STATISTICS_WEIGHT * torch.stack(oddities).mean()).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return [level.detach() for level in features()]
+
+
+def _oddity(norm: nn.BatchNorm2d, inputs: Tensor) -> Tensor:
+    """Return how far the inputs' mean and spread are from those that the norm recorded in training."""
+    std, mean = torch.std_mean(inputs.float(), (0, 2, 3))
+    usual_std = (norm.running_var + norm.eps).sqrt()  # type: ignore[operator]
+    return (((mean - norm.running_mean) / usual_std).square() + (std / usual_std - 1).square()).mean()  # type: ignore[operator]
