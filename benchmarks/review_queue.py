@@ -3,8 +3,8 @@
     scripts/test-plugin -s -o python_functions=main benchmarks/review_queue.py
 
 The scene is the sample laid side by side, each copy with the boxes that the engine finds in it. For each action it
-prints the time until its result is there, and the longest time for which the window could not answer. The last
-column counts only the window's own CPU time in that pause, which other programs on the machine do not lengthen.
+prints the time until its result is there, and the longest pause in which the window could not answer. Beside each is
+the CPU time that went into it (of all threads, and of the window's), which other programs do not lengthen.
 """
 
 import math
@@ -75,22 +75,24 @@ def build(large: Path, small: Path) -> None:
 
 def measure(label: str, action, is_done=lambda: True, repeats: int = 1) -> None:
     """Time an action, and watch for pauses until the map has been drawn."""
-    waits, beats = [], []
+    waits, work, beats = [], [], []
     heart = QTimer(interval=2, timeout=lambda: beats.append((time.perf_counter(), time.thread_time())))
     heart.start()
     for _ in range(repeats):
         settle(5)
-        start = time.perf_counter()
+        start, start_cpu = time.perf_counter(), time.process_time()
         action()
         while not is_done():
             settle(2)
         waits.append(time.perf_counter() - start)
+        work.append(time.process_time() - start_cpu)
         settle(30)
         while iface.mapCanvas().isDrawing():
             settle(5)
     heart.stop()
     pause, own = (max(b[clock] - a[clock] for a, b in pairwise(beats)) for clock in (0, 1))
-    print(f"{label:<34}" + "".join(f"{1000 * seconds:>10.0f}" for seconds in (median(waits), max(waits), pause, own)))
+    figures = (median(waits), max(waits), median(work), pause, own)
+    print(f"{label:<34}" + "".join(f"{1000 * seconds:>10.0f}" for seconds in figures))
 
 
 def main() -> None:
@@ -114,7 +116,7 @@ def main() -> None:
     def is_listed() -> bool:
         return not page.workbench.queue.loading
 
-    print(f"\n{'milliseconds':<34}{'median':>10}{'longest':>10}{'pause':>10}{'own CPU':>10}")
+    print(f"\n{'milliseconds':<34}{'median':>10}{'longest':>10}{'CPU':>10}{'pause':>10}{'CPU':>10}")
     measure("open, until the queue is listed", lambda: page.open(path), is_listed)
     workbench = page.workbench
     queue, sweep = workbench.queue, workbench.session.sweep

@@ -78,7 +78,7 @@ class Layers(QObject):
         name, give_style = _LAYERS[table]
         for layer in self._find(table):
             if not layer.isValid():
-                # After a crash in mid-write, QGIS cannot read the file until a writer such as Review has opened it.
+                # The file was away when the project was read, and is back.
                 layer.setDataSource(layer.source(), layer.name(), "ogr")
             return layer
         layer = open_layer(self._review.path, table, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -59,11 +60,13 @@ def list_boxes(review: Review, wanted: Filter, tally: Tally | None, stop: Event)
         chosen = {condition: value for condition, value in conditions.items() if value is not None}
         order = "score IS NULL, score" if wanted.by_score else "sigma DESC"
         where = " AND ".join([*chosen, where])
-        rows = tables.database.execute(
-            f"SELECT fid, {sigma} AS sigma FROM detections WHERE {where} ORDER BY {order}, fid",  # nosec B608
+        ordered = f"SELECT fid, {sigma} AS sigma FROM detections WHERE {where} ORDER BY {order}, fid"  # nosec B608
+        # As one value, since each row fetched would take Python's lock from the window.
+        (fids,) = tables.database.execute(
+            f"SELECT coalesce(group_concat(fid), '') FROM ({ordered})",  # nosec B608
             [*round_classes, *chosen.values(), *values],
-        )
-        return Listing(tally, cut_deg, [row[0] for row in rows])
+        ).fetchone()
+        return Listing(tally, cut_deg, json.loads(f"[{fids}]"))
 
 
 class Queue(QObject):

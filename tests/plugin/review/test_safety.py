@@ -47,8 +47,7 @@ def test_a_write_cut_short_is_rolled_back_even_if_qgis_meets_it_first(start, car
         for suffix in ("", "-journal"):
             shutil.copy(f"{cars}{suffix}", f"{torn}{suffix}")
     assert torn.stat().st_size > cars.stat().st_size
-    layer = project.addMapLayer(QgsVectorLayer(f"{torn}|layername=detections", "saved with the project"))
-    print("VALID", layer.isValid())
+    project.addMapLayer(QgsVectorLayer(f"{torn}|layername=detections", "saved with the project"))
     assert len(list(start(torn).session.layers.detections.getFeatures())) == 11
     assert contents(torn) == contents(cars)
 
