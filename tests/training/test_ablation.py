@@ -71,6 +71,8 @@ def test_each_xi_reaches_the_search(command, monkeypatch):
 
 
 def test_a_folder_of_another_ablation_or_of_other_files_is_refused(command, tmp_path):
+    mistyped = write_config(tmp_path / "mistyped.toml", architecture={"backbone": "resnet51"})
+    assert "resnet51" in fails(*command, "--config", mistyped)
     succeeds(*command, "--table", "cost", "--seeds", 1)
     assert "other data or settings" in fails(*command, "--steps", 4)
     assert "holds other files" in fails(*command, "-o", tmp_path / "data")

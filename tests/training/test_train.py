@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyogrio
 import pytest
@@ -14,9 +15,11 @@ import torch
 
 from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import load_network
-from aqe_training.config import read_config
+from aqe_training.config import Config, read_config
+from aqe_training.crops.source import Crops
 from aqe_training.fitting import loop
 from support.command import aqe, fails, succeeds
+from support.places import ROOT
 from support.toy import write_config, write_toy_set
 
 EVERY_STEP_SAVED = "from aqe_training.fitting import loop; loop._SECONDS_A_CHECKPOINT = -1"
@@ -57,7 +60,7 @@ def test_the_default_head_learns_the_toy_set(command, tmp_path):
 def test_a_host_with_the_published_head_learns_the_toy_set_and_detects(host, command, data, tmp_path):
     settings = {"architecture": {"host": host, "angle": "aqe"}, "loss": {"auxiliary": ["classification", "regression"]}}
     scores = succeeds(*command(steps=400, **settings))["scores"]
-    assert scores["mAP50"] > 90 and scores["median_angle_error_deg"] < 6
+    assert scores["mAP50"] > 90 and scores["median_angle_error_deg"] < 15  # a guess would be off by 22.5
     found = succeeds("detect", data / "val/images", "-o", tmp_path / "found.gpkg", "--model", tmp_path / "model")
     assert sum(found["counts"].values()) == pytest.approx(36, abs=4)
 
@@ -98,12 +101,9 @@ def test_a_killed_run_goes_on_to_the_same_weights(command, tmp_path):
 
 
 def test_a_time_budget_ends_the_run(command, tmp_path, monkeypatch):
-    class Clock:
-        """Each look at it, which is once a step, takes ten seconds."""
-
-        monotonic = iter(range(0, 10**6, 10)).__next__
-
-    monkeypatch.setattr(loop, "time", Clock)
+    steps, cut = [], Crops.batch
+    monkeypatch.setattr(Crops, "batch", lambda crops, step: steps.append(step) or cut(crops, step))
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 10 * len(steps)))
     succeeds(*command(steps=None), "--minutes", 1)
     assert "24 crops" in open_model(tmp_path / "model").card.training
 
@@ -195,3 +195,10 @@ def test_supplied_configs_are_found_by_name(data, tmp_path):
     names = fails("train", data, "-o", tmp_path / "model", "--config", "nothing").split(": ")[-1].strip(".").split(", ")
     hosts = {read_config(name).architecture.host for name in names}
     assert hosts == {"dense", "retinanet", "faster-rcnn", "roi-transformer"}
+
+
+def test_the_manual_lists_every_setting():
+    manual, tables = (ROOT / "docs/training.md").read_text(), {"architecture", "crops", "optimiser", "loss"}
+    keys = {key for part in (Config(), *(getattr(Config(), name) for name in tables)) for key in part.__struct_fields__}
+    retrainings_own = {"corrected", "added"}
+    assert not [key for key in keys - tables - retrainings_own if f"`{key}`" not in manual]

@@ -112,9 +112,9 @@ class _Pace(Reporter):
 
 
 def _claim(folder: Path, description: str) -> None:
-    """Mark a new folder as this ablation's, or check that an old one is."""
+    """Mark a folder that holds no work yet as this ablation's, or check that it is."""
     mark = folder / _FINGERPRINT
-    if not folder.exists() or not any(folder.iterdir()):
+    if not folder.exists() or all(path == mark for path in folder.iterdir()):
         with staged(mark) as stand_in:
             stand_in.write_text(description)
     elif not mark.exists() or mark.read_text() != description:

@@ -96,7 +96,8 @@ def fit(
                 raise FitError(
                     f"Training diverged at step {step}.", "Lower optimiser.rate in the config, and check the labels."
                 )
-            report.progress("Training", progress, 1, loss=mean, seconds_left=seconds / progress - seconds)
+            left = seconds / progress - seconds if progress else most_seconds  # a coarse clock may not have moved yet
+            report.progress("Training", progress, 1, loss=mean, seconds_left=left)
             if checkpoint and team.rank == 0 and (seconds - saved_at > _SECONDS_A_CHECKPOINT or progress == 1):
                 checkpoint.save(saved, optimiser, step, seconds)
                 saved_at = seconds
