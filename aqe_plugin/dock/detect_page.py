@@ -82,13 +82,13 @@ class DetectPage(QWidget):
     def preview(self) -> None:
         with self.panel.attempt():
             layer = self.form.layer()
-            title = f"{layer.name()} as the model sees it"
+            title, layer_id = f"{layer.name()} as the model sees it", layer.id()
             output = Path(QgsProcessingUtils.generateTempFilename("preview.tif"))
             search = self._prepare(output)
             arguments = self._arguments("view", search, output)
 
             def show(_: dict[str, Any]) -> None:
-                QgsProject.instance().addMapLayer(QgsRasterLayer(str(output), title))
+                _add_above(QgsRasterLayer(str(output), title), layer_id)
                 self.panel.status.say(f"Added the temporary layer “{title}”.")
 
             self._fetch(search, lambda: self.panel.follow(self._engine.run(arguments), "Drawing", show))
@@ -130,8 +130,8 @@ class DetectPage(QWidget):
     def _start(self, command: str) -> None:
         layer, review, output = self.form.layer(), self.form.review_path(), self._fresh_output()
         search = self._prepare(output)
-        area_file, pixels = (str(path) if path else None for path in (search.area_file, search.pixels))
-        run = Run(self._arguments(command, search, output), str(output), str(review), layer.id(), area_file, pixels)
+        area_file = str(search.area_file) if search.area_file else None
+        run = Run(self._arguments(command, search, output), str(output), str(review), layer.id(), area_file)
         self._fetch(search, lambda: self._launch(run, run.arguments))
 
     def _continue(self) -> None:
@@ -155,13 +155,12 @@ class DetectPage(QWidget):
     def _deliver(self, run: Run, result: dict[str, Any]) -> None:
         run.forget()
         review, output = Path(run.review), Path(run.output)
-        project = QgsProject.instance()
-        raster = project.mapLayer(run.layer_id)
+        raster = QgsProject.instance().mapLayer(run.layer_id)
         if raster is not None:
             raster.setCustomProperty(REVIEW_PROPERTY, run.review)
-        if run.pixels:
-            raster = project.addMapLayer(QgsRasterLayer(run.pixels, Path(run.pixels).stem))
-            raster.setCustomProperty(REVIEW_PROPERTY, run.review)
+        if raster is not None and is_online(raster):
+            # The review then shows the saved pixels, which are what the model saw.
+            raster = None
         opened = self._review.path == review or self._review.open(review, raster)
         if not opened or (output != review and not self._review.merge(output)):
             raise Refusal(f"The result could not be shown, but it is safe in {output}")
@@ -183,3 +182,12 @@ class DetectPage(QWidget):
         runs = stopped_runs() if idle else []
         self.stopped.say(f"The search for {Path(runs[-1].review).name} stopped part of the way." if runs else "")
         self._stopped_buttons.setVisible(bool(runs))
+
+
+def _add_above(layer: QgsRasterLayer, other_id: str) -> None:
+    """QGIS would put it by the selected layer, where the imagery may hide it or it may hide the boxes."""
+    project = QgsProject.instance()
+    other = project.layerTreeRoot().findLayer(other_id)
+    project.addMapLayer(layer, other is None)
+    if other is not None:
+        other.parent().insertLayer(other.parent().children().index(other), layer)

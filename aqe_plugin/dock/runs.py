@@ -23,7 +23,6 @@ class Run:
     review: str
     layer_id: str
     area_file: str | None
-    pixels: str | None
 
     @property
     def can_continue(self) -> bool:

@@ -137,7 +137,7 @@ def test_preview_lies_on_the_imagery(dock, sample, project):
     choose_more(dock, "Preview what the model sees")
     finish(dock.detect.panel)
     (preview,) = project.mapLayersByName("rotterdam as the model sees it")
-    assert preview.isValid()
+    assert project.layerTreeRoot().layerOrder() == [preview, sample]
     assert preview.extent().center().distance(sample.extent().center()) == pytest.approx(0, abs=1)
     assert dock.detect.form.layer() is sample
 

@@ -48,6 +48,7 @@ def test_online_imagery_is_searched_and_kept(dock, add_online, home, project, ki
 
     kept = Path(rows(path, "runs")[0]["source"])
     assert kept.parent == home
+    assert project.mapLayersByName(kept.stem)
     pixels = gdal.Open(str(kept))
     assert f"{pixels.RasterXSize:,} × {pixels.RasterYSize:,} px" in promised
     assert dock.detect.panel.warnings.text() == ""

@@ -1,5 +1,7 @@
 """Set-up's other ways and its failures. test_journey.py presses the button and sees it through."""
 
+import os
+import subprocess
 import zipfile
 
 import pytest
@@ -68,6 +70,21 @@ def test_a_folder_without_the_wheels_says_what_is_missing(setup, choose_folder, 
     assert "invalid" in setup.panel.notes.text()
     assert setup.install_button.text() == "Try again"
     assert engine_python() == ""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("packaged")
+def test_installing_from_a_folder_of_wheels(plugin, setup, choose_folder, home, plugin_zip, monkeypatch):
+    download = [ENGINE_PYTHON, "-m", "pip", "download", "-q", "-d", home, "uv", *plugin_zip.parent.glob("*.whl")]
+    subprocess.run(download, env=child_variables(), check=True)
+    # The wheels suit the Python that fetched them.
+    monkeypatch.setenv("PATH", f"{ENGINE_PYTHON.resolve().parent}:{os.environ['PATH']}")
+    choose_folder(home)
+    setup.offline.setChecked(True)
+    click(setup.install_button)
+    finish(setup.panel, 300)
+    wait_until(plugin.dock.detect.run_button.isVisible)
+    assert engine_python() == str(install.own_environment() / "bin/python")
 
 
 @pytest.mark.usefixtures("packaged", "home")
