@@ -20,7 +20,7 @@ from aqe_training.objectives.assignment import assign
 from aqe_training.objectives.dense import dense_loss, imitation_loss, in_float32
 from aqe_training.retraining.rehearsal import invent_features
 
-_BACKGROUND_LOGIT = -1.7  # a score of 0.15, half the default minimum; pushing further would cost true objects elsewhere
+_BACKGROUND_LOGIT = -2.2  # a score of 0.1; pushing false boxes further would cost true objects elsewhere
 _REHEARSED_A_STEP = 2
 
 

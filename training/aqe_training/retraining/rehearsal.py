@@ -20,7 +20,7 @@ _STATISTICS_WEIGHT = 3.0
 
 
 def invent_features(branch: Branch, like: Sequence[Tensor], count: int) -> list[Tensor]:
-    """Return a backbone's features for `count` crops, each level shaped and scaled as in `like`.
+    """Return a backbone's features for `count` crops, each level shaped and centred as in `like`.
 
     They start as noise, and are moved until the branch finds objects in them and its batch norms find them usual.
     """
@@ -29,12 +29,13 @@ def invent_features(branch: Branch, like: Sequence[Tensor], count: int) -> list[
     for norm in branch.modules():
         if isinstance(norm, nn.BatchNorm2d):
             norm.register_forward_pre_hook(lambda norm, inputs: oddities.append(_oddity(norm, inputs[0])))
-    spreads = [torch.std_mean(level.float(), (0, 2, 3), keepdim=True) for level in like]
+    means = [level.float().mean((0, 2, 3), keepdim=True) for level in like]
+    spreads = [_usual_spread(entry) for entry in branch.neck.get_submodule("lateral").children()]
     noises = [torch.randn(count, *level.shape[1:], device=level.device) / 2 for level in like]
     noises = [noise.contiguous(memory_format=torch.channels_last).requires_grad_() for noise in noises]
 
     def features() -> list[Tensor]:
-        return [mean + std * noise for (std, mean), noise in zip(spreads, noises, strict=True)]
+        return [mean + spread * noise for mean, spread, noise in zip(means, spreads, noises, strict=True)]
 
     with torch.no_grad():
         first = branch(features())
@@ -51,8 +52,14 @@ def invent_features(branch: Branch, like: Sequence[Tensor], count: int) -> list[
     return [level.detach() for level in features()]
 
 
+def _usual_spread(unit: nn.Module) -> Tensor:
+    """Return the spread of noise that would give a unit its recorded variance. The user's imagery may be flat sea."""
+    gain = unit.get_parameter("conv.weight").square().sum()
+    return (unit.get_buffer("bn.running_var").sum() / gain).sqrt()
+
+
 def _oddity(norm: nn.BatchNorm2d, inputs: Tensor) -> Tensor:
     """Return how far the inputs' mean and spread are from those that the norm recorded in training."""
     std, mean = torch.std_mean(inputs.float(), (0, 2, 3))
-    usual_std = (norm.running_var + norm.eps).sqrt()  # type: ignore[operator]
-    return (((mean - norm.running_mean) / usual_std).square() + (std / usual_std - 1).square()).mean()  # type: ignore[operator]
+    usual_std = (norm.get_buffer("running_var") + norm.eps).sqrt()
+    return (((mean - norm.get_buffer("running_mean")) / usual_std).square() + (std / usual_std - 1).square()).mean()

@@ -1,0 +1,187 @@
+"""`aqe retrain`, as a user runs it. The parent knows bars and slabs, and has itself been retrained to know rods."""
+
+import errno
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+
+import aqe_engine
+from aqe_engine.models.card import Architecture, Card, ObjectClass, write_card
+from aqe_engine.models.folder import open_model
+from aqe_engine.network.weights import build_network, save_weights
+from aqe_training.config import CropConfig
+from aqe_training.crops import source
+from aqe_training.retraining import objective, teaching
+from support.command import aqe, fails, succeeds
+from support.places import ROOT
+from support.repainted import GREEN, YELLOW, repainted_picture, write_repainted_set
+from support.reviews import Reviewing
+from support.toy import toy_picture, write_toy_set
+
+PARENT = ROOT / "tests" / "fixtures" / "model-v1"
+
+
+@pytest.fixture(autouse=True)
+def steps(monkeypatch):
+    """Make runs small, and end them by a count, so that a busy machine learns the same as an idle one."""
+    crops = CropConfig(size_px=96, batch=4, scale=(0.9, 1.1), recolour=False)
+    monkeypatch.setattr(teaching, "_RECIPE", replace(teaching._RECIPE, crops=crops, mixed_precision=False))
+    monkeypatch.setattr(teaching, "_MOST_REHEARSAL_CROPS", 8)
+    monkeypatch.setattr(teaching, "_LEARNING_STEPS_A_DECISION", 0)
+    monkeypatch.setattr(teaching, "_MENDING_STEPS_A_DECISION", 0)
+
+    def set_to(count):
+        monkeypatch.setattr(teaching, "_FEWEST_STEPS", count)
+
+    set_to(2)
+    return set_to
+
+
+@pytest.fixture(scope="module")
+def planks(tmp_path_factory):
+    return write_repainted_set(tmp_path_factory.mktemp("planks"), "plank", YELLOW)
+
+
+@pytest.fixture
+def child(tmp_path):
+    return tmp_path / "models" / "child"
+
+
+@pytest.fixture
+def command(child):
+    return lambda *data, model=PARENT: ("retrain", *data, "-o", child, "--model", model, "--device", "cpu")
+
+
+def saved(path, pixels):
+    cv2.imwrite(str(path), pixels[..., ::-1])
+    return path
+
+
+def found(picture, model, name):
+    boxes = aqe_engine.detect(picture, model=model, device="cpu")
+    return boxes[boxes["class"] == name]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_new_class_is_learnt_and_the_others_stay_exactly_as_they_were(command, planks, child, steps, tmp_path):
+    steps(150)
+    child.mkdir(parents=True)
+    result = succeeds(*command(planks))
+    (plank,) = result["classes"]
+    assert (result["verdict"], plank["name"], plank["old_ap50"]) == ("better", "plank", None)
+    assert plank["new_ap50"] > 80
+
+    random = np.random.default_rng(7)
+    picture = saved(tmp_path / "a.png", np.hstack([toy_picture(random)[0], repainted_picture(random, GREEN)[0]]))
+    for name in ("bar", "slab", "rod"):
+        before, after = (found(picture, model, name) for model in (PARENT, child))
+        assert len(before) and before.score.tolist() == after.score.tolist()
+        assert before.geom_equals_exact(after, 1e-3, align=False).all()
+
+
+def test_the_card_gives_the_lineage_and_inherits_the_terms(command, planks, child):
+    succeeds(*command(planks))
+    parent, card = open_model(PARENT), open_model(child).card
+    assert (card.name, card.names) == ("child", ["bar", "slab", "rod", "plank"])
+    assert (card.parent.name, card.parent.hash) == (parent.card.name, parent.hash)
+    assert card.terms == parent.card.terms != ""
+    assert card.training.startswith(parent.card.training) and "plank" in card.training
+
+
+def test_known_classes_match_in_any_spelling_and_add_no_branch(command, child, tmp_path):
+    rods = write_repainted_set(tmp_path / "rods", "ROD", GREEN, val=1)
+    result = succeeds(*command(rods, write_toy_set(tmp_path / "toy", val=1)))
+    assert [each["name"] for each in result["classes"]] == ["bar", "rod", "slab"]
+    card = open_model(child).card
+    assert (card.names, card.architecture.corrected, card.architecture.added) == (["bar", "slab", "rod"], (0, 1), (1,))
+
+
+def test_rejections_alone_weaken_false_boxes_but_keep_the_class(command, child, steps, tmp_path):
+    random, orange = np.random.default_rng(3), (240, 130, 40)
+    pixels, boxes = zip(*(repainted_picture(random, orange) for _ in range(4)), strict=True)
+    review = Reviewing(saved(tmp_path / "reviewed.png", np.hstack(pixels[:3])), "--model", PARENT)
+    for column, part in enumerate(boxes[:3]):
+        for box in part:
+            review.box(box + np.array([192 * column, 0, 0, 0, 0]), "bar", "rejected")
+    steps(200)
+    succeeds(*command(review.path))
+
+    impostors, real = saved(tmp_path / "orange.png", pixels[3]), saved(tmp_path / "red.png", toy_picture(random)[0])
+    assert found(impostors, child, "bar").score.sum() < found(impostors, PARENT, "bar").score.sum() / 2
+    assert len(found(real, child, "bar")) == len(found(real, PARENT, "bar")) > 0
+
+
+def test_held_out_pictures_are_never_cropped(command, planks, monkeypatch):
+    cropped, atlas = set(), source.Atlas
+    monkeypatch.setattr(source, "Atlas", lambda samples, *rest: cropped.update(samples) or atlas(samples, *rest))
+    succeeds(*command(planks))
+    assert {sample.name for sample in cropped} == {f"train{index}" for index in range(8)}
+
+
+def test_one_place_is_too_few_to_tell(command, tmp_path):
+    result = succeeds(*command(write_toy_set(tmp_path / "one", train=1, val=0)))
+    assert result["verdict"] == "too few labels"
+
+
+def test_a_short_limit_ends_the_run_and_progress_gives_the_time_left(command, planks, steps):
+    steps(10**9)
+    status, events = aqe(*command(planks), "--minutes", 0.01)
+    training = [event for event in events if event.get("stage") == "Training"]
+    assert status == 0 and training[-1]["done"] == training[-1]["total"] and training[-1]["loss"] > 0
+    assert training[-1]["seconds_left"] > 0  # writing and comparing are still to come
+
+
+@pytest.mark.parametrize("boxes", [0, 1])
+def test_an_empty_or_one_box_review_is_refused(command, child, boxes, tmp_path):
+    pixels, truth, names = toy_picture(np.random.default_rng(0))
+    review = Reviewing(saved(tmp_path / "a.png", pixels), "--model", PARENT)
+    for box, name in zip(truth[:boxes], names[:boxes], strict=True):
+        review.box(box, str(name), "accepted")
+    assert "to learn from" in fails(*command(review.path))
+    assert not child.exists()
+
+
+def test_a_new_class_without_checked_ground_is_refused(command, tmp_path):
+    pixels, boxes, _ = toy_picture(np.random.default_rng(0))
+    review = Reviewing(saved(tmp_path / "a.png", pixels), "--model", PARENT)
+    for box in boxes:
+        review.box(box, "thing", "added")
+    assert "No ground is checked for the new class 'thing'" in fails(*command(review.path))
+
+
+def test_a_model_is_never_overwritten(command, planks, child):
+    succeeds(*command(planks))
+    before = contents(child)
+    assert "never overwritten" in fails(*command(planks, model=child))
+    assert contents(child) == before
+
+
+def test_another_host_is_refused(command, planks, tmp_path):
+    architecture = Architecture(host="retinanet", backbone="test_resnet", pyramid_width=32)
+    card = Card(name="retina", classes=(ObjectClass("bar"),), architecture=architecture)
+    write_card(card, tmp_path / "card.json")
+    save_weights(build_network(card), tmp_path / "weights.safetensors")
+    assert "aqe train" in fails(*command(planks, model=tmp_path))
+
+
+def test_a_full_disk_leaves_nothing_behind(command, planks, child, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    assert "disk is full" in fails(*command(planks))
+    assert not list(child.parent.glob("*"))
+
+
+def test_divergence_is_a_message(command, planks, child, monkeypatch):
+    monkeypatch.setattr(objective, "dense_loss", lambda prediction, *_: prediction.logits.sum() * torch.nan)
+    message = fails(*command(planks))
+    assert "diverged" in message and "config" not in message
+    assert not child.exists()
