@@ -31,6 +31,7 @@ from aqe_engine.staging import staged
 _TRUNK = ("backbone", "neck", "tower")
 _OPERATORS = {"Conv", "Relu", "Add", "MaxPool", "Resize", "Concat", "Transpose", "Reshape"}
 _GREY = 116
+_HEADROOM = 1.3
 
 
 def can_quantise(architecture: Architecture) -> bool:
@@ -97,7 +98,7 @@ class _WideStem(nn.Module):
         self.weight = nn.Parameter(shifted.unflatten(3, (2, 4)).permute(0, 4, 1, 2, 3).flatten(1, 2))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        count, height, width, _ = pixels.shape
+        count, height = pixels.shape[:2]
         groups = F.pad(pixels.flatten(2), (3, 9, 1, 0), value=_GREY).reshape(count, height + 1, -1, 12)
         pairs = F.conv2d(groups.permute(0, 3, 1, 2).float(), self.weight, self.bias, (2, 1)).relu()
         return pairs.permute(0, 2, 3, 1).reshape(count, height // 2, -1, len(self.bias) // 2).permute(0, 3, 1, 2)
@@ -161,16 +162,20 @@ def _trunk(graph: onnx.ModelProto) -> list[onnx.NodeProto]:
 def _ranges(
     graph: onnx.ModelProto, tensors: list[str], pictures: Array, inherited: dict[str, Array]
 ) -> dict[str, list[dict[str, Array]]]:
-    """Return each tensor's range: its extremes in the median picture. Flat black drives some ten times further."""
+    """Return each tensor's range: its extremes, but only a little beyond those of the median picture.
+
+    Flat black drives some layers ten times further than any imagery does.
+    """
     probed = copy.deepcopy(graph)
     probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
     session = onnxruntime.InferenceSession(probed.SerializeToString(), providers=["CPUExecutionProvider"])
-    extremes = [[(min(a.min(), 0), a.max()) for a in session.run(tensors, _feed(picture))] for picture in pictures]
+    reach = np.array([[(-a.min(), a.max()) for a in session.run(tensors, _feed(picture))] for picture in pictures])
+    reach = np.minimum(reach.max(0), _HEADROOM * np.median(reach, axis=0)).clip(0)
     return {
         name: [{key: inherited[f"{name}_{key}"] for key in ("scale", "zero_point")}]
         if f"{name}_scale" in inherited
-        else [{"rmin": np.array(low, np.float32), "rmax": np.array(high, np.float32)}]
-        for name, (low, high) in zip(tensors, np.median(extremes, axis=0), strict=True)
+        else [{"rmin": np.array(-low, np.float32), "rmax": np.array(high, np.float32)}]
+        for name, (low, high) in zip(tensors, reach, strict=True)
     }
 
 

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from aqe_engine.geometry.boxes import DETECTION, Array
+from aqe_engine.geometry.fusion import fused
 from aqe_engine.geometry.nms import MAX_IOU, leaders, rank
 from aqe_engine.models.card import Card
 
 LARGE_PX = 192
 """An object this long may overhang a tile's margin, and is the coarse pass's business as well as the fine one's."""
+
+VOTING_SHARE = 0.6
+"""A candidate has a say in its object's box if it has this share of the best score."""
 
 _WHOLE_PX, _WHOLE_BONUS = 256, 0.15
 
@@ -52,6 +56,13 @@ class Sieve:
         wholeness = _WHOLE_BONUS * np.log2(np.maximum(length_px(detections) / _WHOLE_PX, 1))
         ranks = rank(detections, self.card.xi) + wholeness + 2 * (detections["score"] >= self.min_score)
         return leaders(detections["box"], ranks, detections["label"], MAX_IOU)
+
+    def fuse(self, detections: Array) -> Array:
+        """Suppress, and move each kept box to the mean of those that agree with it, the surest counting most."""
+        leader = self.leaders(detections)
+        scores = detections["score"].astype(float)
+        weights = (scores / np.nan_to_num(detections["sigma_rad"], nan=1)) ** 2
+        return fused(detections, leader, weights * (scores >= VOTING_SHARE * scores[leader]))[0]
 
     def suppress(self, detections: Array) -> Array:
         return detections[self.leaders(detections) == np.arange(len(detections))]

@@ -10,7 +10,7 @@ from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
-from aqe_engine.search.candidates import LARGE_PX, Sieve, as_detections, length_px
+from aqe_engine.search.candidates import LARGE_PX, VOTING_SHARE, Sieve, as_detections, length_px
 from aqe_engine.search.runner import load_runner
 from aqe_engine.search.thorough import LOOKS, Look, consensus
 from aqe_engine.search.tiling import CELL_PX, Tile
@@ -74,8 +74,9 @@ class Finder:
     def _look(self, pixels: Array, windows: list[_Window], look: Look, min_score: float) -> list[Array]:
         runner = load_runner(self.model, self.device, self.options.precision, self.streams)
         pixels = look.apply(pixels)
-        rows = look.undo(runner(pixels, min_score), pixels.shape)
-        return [self._reduce(rows[rows[:, 0] == index], window) for index, window in enumerate(windows)]
+        rows = look.undo(runner(pixels, VOTING_SHARE * min_score), pixels.shape)
+        found = (self._reduce(rows[rows[:, 0] == index], window) for index, window in enumerate(windows))
+        return [detections[detections["score"] >= min_score] for detections in found]
 
     def _reduce(self, rows: Array, window: _Window) -> Array:
         # A tile answers for its core's cells, wherever their boxes are centred, so no object falls between two tiles.
@@ -87,7 +88,7 @@ class Finder:
         detections["box"][:, :4] *= tile.reduction
         if tile.reduction > 1:
             detections = detections[length_px(detections) >= LARGE_PX]
-        return self.sieve.suppress(self.sieve.plausible(detections))
+        return self.sieve.fuse(self.sieve.plausible(detections))
 
 
 def _cells_with_imagery(pixels: Array, tile: Tile) -> Array:

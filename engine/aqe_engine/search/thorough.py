@@ -7,12 +7,9 @@ import cv2
 import numpy as np
 
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.geometry.fusion import fused_boxes
-from aqe_engine.geometry.overlap import rotated_iou
+from aqe_engine.geometry.fusion import fused
 from aqe_engine.search.candidates import Sieve
 from aqe_engine.search.tiling import CELL_PX
-
-_AGREEING_IOU = 0.5
 
 
 class Look(NamedTuple):
@@ -48,10 +45,7 @@ def consensus(found: list[Array], sieve: Sieve, min_score: float) -> Array:
     """Merge what each look found: boxes are averaged, and a look that missed an object counts as a score of 0."""
     detections = np.concatenate(found)
     leader = sieve.leaders(detections)
-    is_leader = leader == np.arange(len(leader))
-    boxes, scores = detections["box"], detections["score"].astype(float)
-    weights = scores * (is_leader | (rotated_iou(boxes, boxes[leader]) > _AGREEING_IOU))
-    merged = detections[is_leader]
-    merged["box"] = fused_boxes(boxes, leader, weights**2)
-    merged["score"] = np.bincount(leader, weights, len(leader))[is_leader] / len(found)
+    scores = detections["score"].astype(float)
+    merged, has_say = fused(detections, leader, scores**2)
+    merged["score"] = np.bincount(leader, scores * has_say)[np.unique(leader)] / len(found)
     return merged[merged["score"] >= min_score]

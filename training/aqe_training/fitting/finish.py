@@ -12,6 +12,7 @@ from aqe_engine.models.card import Card, write_card
 from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
+from aqe_engine.network.equalise import equalise
 from aqe_engine.network.export import export_onnx
 from aqe_engine.network.quantise import can_quantise, export_int8
 from aqe_engine.network.weights import load_network, save_weights
@@ -42,15 +43,19 @@ def write_model(
     exactly as it was in int8 too.
     """
     folder.mkdir(exist_ok=True)
+    inherited = frozen_parent.onnx("int8") if frozen_parent else None
+    has_int8 = can_quantise(card.architecture) and (inherited is None or inherited.exists())
+    if has_int8:
+        crops = Crops(samples, card, _RANGE_CROPS, torch.device("cpu"))
+        pictures = np.concatenate([crops.batch(step).pixels.round().byte().numpy() for step in range(_RANGE_BATCHES)])
+        if not frozen_parent:
+            equalise(cast(DenseDetector, network.cpu().eval()), pictures)
     save_weights(network, folder / WEIGHTS)
     write_card(card, folder / CARD)
     model = open_model(folder)
     network = load_network(model)
     if card.architecture.has_onnx:
         export_onnx(network, model.onnx("float32"))
-    inherited = frozen_parent.onnx("int8") if frozen_parent else None
-    if can_quantise(card.architecture) and (inherited is None or inherited.exists()):
-        crops = Crops(samples, card, _RANGE_CROPS, torch.device("cpu"))
-        pictures = [crops.batch(step).pixels.round().byte().numpy() for step in range(_RANGE_BATCHES)]
-        export_int8(cast(DenseDetector, network), model.onnx("int8"), np.concatenate(pictures), inherited, retrained)
+    if has_int8:
+        export_int8(cast(DenseDetector, network), model.onnx("int8"), pictures, inherited, retrained)
     return model
