@@ -77,7 +77,7 @@ def dock(iface, plugin):
     """The panel, opened from the toolbar."""
     click(toolbar_button(iface))
     wait_until(lambda: plugin.dock.engine.models or plugin.dock.engine.problem)
-    assert not plugin.dock.engine.problem
+    assert not plugin.dock.engine.problem, plugin.dock.engine.problem
     settle()
     return plugin.dock
 

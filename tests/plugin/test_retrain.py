@@ -25,7 +25,6 @@ def test_review_retrain_switch_detect(dock, sample):
     wait_until(lambda: page.plot.points or page.panel.job is None, 200)
     assert "left" in page.panel.status.text(), page.panel.error.text()
     assert page.plot.isVisible()
-    screenshot("retraining")
     finish(page.panel, 400)
     screenshot("retrained")
     assert page.verdict.isVisible()
@@ -49,7 +48,8 @@ def test_cancelling_leaves_the_models_as_they_were(dock, sample):
     check_everything(run(dock))
     start_retraining(dock, 5)
     trainer = dock.retrain.panel.job.process.processId()
-    wait_until(lambda: dock.retrain.plot.points or dock.retrain.panel.job is None, 200)
+    wait_until(lambda: len(dock.retrain.plot.points) > 4 or dock.retrain.panel.job is None, 200)
+    screenshot("retraining")
     click(dock.retrain.panel.cancel_button)
     assert trainer not in child_engines()
     before = dock.engine.models
