@@ -9,13 +9,13 @@ from aqe_engine.geometry.fusion import fused
 from aqe_engine.geometry.nms import MAX_IOU, leaders, rank
 from aqe_engine.models.card import Card
 
-LARGE_PX = 192
+LARGE_PX = 256
 """An object this long may overhang a tile's margin, and is the coarse pass's business as well as the fine one's."""
 
 VOTING_SHARE = 0.6
 """A candidate has a say in its object's box if it has this share of the best score."""
 
-_WHOLE_PX, _WHOLE_BONUS = 256, 0.15
+_WHOLE_BONUS = 0.15  # in rank, for each doubling of a large box's length
 
 
 def as_detections(rows: Array, card: Card) -> Array:
@@ -53,7 +53,7 @@ class Sieve:
         Two things outrank the paper's order. A box under the minimum score never hides one over it. And among very
         long boxes the longer leads, since a part of a ship can score higher than the whole of it.
         """
-        wholeness = _WHOLE_BONUS * np.log2(np.maximum(length_px(detections) / _WHOLE_PX, 1))
+        wholeness = _WHOLE_BONUS * np.log2(np.maximum(length_px(detections) / LARGE_PX, 1))
         ranks = rank(detections, self.card.xi) + wholeness + 2 * (detections["score"] >= self.min_score)
         return leaders(detections["box"], ranks, detections["label"], MAX_IOU)
 

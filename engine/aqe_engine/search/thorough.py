@@ -42,10 +42,14 @@ LOOKS = (Look(), Look(1, True, True), Look(0.7, True, False), Look(1.4, False, T
 
 
 def consensus(found: list[Array], sieve: Sieve, min_score: float) -> Array:
-    """Merge what each look found: boxes are averaged, and a look that missed an object counts as a score of 0."""
+    """Merge what each look found. Boxes are averaged; a score is halfway from the best look's to the mean of all.
+
+    The mean alone would lose small objects, which the reduced look cannot see.
+    """
     detections = np.concatenate(found)
     leader = sieve.leaders(detections)
     scores = detections["score"].astype(float)
     merged, has_say = fused(detections, leader, scores**2)
-    merged["score"] = np.bincount(leader, scores * has_say)[np.unique(leader)] / len(found)
+    mean = np.bincount(leader, scores * has_say)[np.unique(leader)] / len(found)
+    merged["score"] = (merged["score"] + mean) / 2
     return merged[merged["score"] >= min_score]
