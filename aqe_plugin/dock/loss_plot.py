@@ -10,21 +10,19 @@ from qgis.PyQt.QtWidgets import QWidget
 
 
 class LossPlot(QWidget):
-    """`points` are the share of training done and the loss there."""
-
     def __init__(self) -> None:
         super().__init__()
-        self.points: list[tuple[float, float]] = []
+        self.losses: list[float] = []
         self.setFixedHeight(110)
         self.hide()
 
     def reset(self) -> None:
-        self.points.clear()
+        self.losses.clear()
         self.hide()
 
-    def add(self, share_done: float, loss: float) -> None:
+    def add(self, loss: float) -> None:
         if math.isfinite(loss):
-            self.points.append((share_done, loss))
+            self.losses.append(loss)
             self.show()
             self.update()
 
@@ -35,17 +33,18 @@ class LossPlot(QWidget):
         painter.setPen(QColor(128, 128, 128, 130))
         painter.drawRect(frame)
         inner = frame.adjusted(6, 6, -6, -6)
-        top = max(loss for _, loss in self.points) or 1
+        top = max(self.losses) or 1
+        step_px = inner.width() / max(len(self.losses) - 1, 10)
 
-        def place(share_done: float, loss: float) -> QPointF:
-            return QPointF(inner.left() + share_done * inner.width(), inner.bottom() - loss / top * inner.height())
+        def place(index: int, loss: float) -> QPointF:
+            return QPointF(inner.left() + index * step_px, inner.bottom() - loss / top * inner.height())
 
-        smooth, trend = self.points[0][1], []
-        for count, (share_done, loss) in enumerate(self.points, 1):
-            smooth += (loss - smooth) / min(count, 10)
-            trend.append(place(share_done, smooth))
+        smooth, trend = 0.0, []
+        for index, loss in enumerate(self.losses):
+            smooth += (loss - smooth) / min(index + 1, 10)
+            trend.append(place(index, smooth))
         painter.setPen(QColor(58, 150, 221, 80))
-        painter.drawPolyline(QPolygonF([place(*point) for point in self.points]))
+        painter.drawPolyline(QPolygonF([place(*point) for point in enumerate(self.losses)]))
         painter.setPen(QPen(QColor(58, 150, 221), 2))
         painter.drawPolyline(QPolygonF(trend))
         painter.setPen(self.palette().color(self.foregroundRole()))

@@ -55,6 +55,7 @@ class RetrainPage(QWidget):
         self.plot = LossPlot()
         self.verdict, self.summary = Text(bold=True), Text()
         self.table = QTreeWidget(rootIsDecorated=False, visible=False, minimumHeight=90)
+        self.table.setSizeAdjustPolicy(QTreeWidget.SizeAdjustPolicy.AdjustToContents)
         self.table.setHeaderLabels(["Class", "Labels", "Old AP50", "New AP50"])
         self.table.header().setStretchLastSection(False)
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
@@ -73,7 +74,7 @@ class RetrainPage(QWidget):
         fields.add(self.start_button)
         fields.add(self.torch_button)
         layout = QVBoxLayout(self)
-        for widget in (self._fields, self.panel, self.plot, self.verdict, self.summary, self.table, self.switch_button):
+        for widget in (self._fields, self.panel, self.plot, self.verdict, self.summary, self.switch_button, self.table):
             layout.addWidget(widget)
         layout.addStretch()
         self.panel.busy_changed.connect(self._fields.setDisabled)
@@ -115,7 +116,7 @@ class RetrainPage(QWidget):
 
     def _plot_loss(self, event: dict[str, Any]) -> None:
         if event.get("loss") is not None:
-            self.plot.add(event["done"] / event["total"], event["loss"])
+            self.plot.add(event["loss"])
 
     def _compare(self, result: dict[str, Any]) -> None:
         self.new_model = result["output"]

@@ -42,7 +42,7 @@ def test_from_the_zip_to_exported_files(iface, canvas, installed, home):
     click(dock.setup.panel.cancel_button)
     assert dock.setup.panel.status.text() == "Cancelled."
     click(dock.setup.install_button)
-    screenshot("setting-up", settle_ms=3000)
+    screenshot("setting-up", settle_ms=800)
     finish(dock.setup.panel, 240)
     assert wait_until(lambda: dock.engine.facts)["torch"] is None
 

@@ -22,7 +22,7 @@ def test_review_retrain_switch_detect(dock, sample):
     page = dock.retrain
     QTest.keyClicks(page.name, "harbour cars")
     start_retraining(dock, 0.2)
-    wait_until(lambda: page.plot.points or page.panel.job is None, 200)
+    wait_until(lambda: page.plot.losses or page.panel.job is None, 200)
     assert "left" in page.panel.status.text(), page.panel.error.text()
     assert page.plot.isVisible()
     finish(page.panel, 400)
@@ -48,7 +48,7 @@ def test_cancelling_leaves_the_models_as_they_were(dock, sample):
     check_everything(run(dock))
     start_retraining(dock, 5)
     trainer = dock.retrain.panel.job.process.processId()
-    wait_until(lambda: len(dock.retrain.plot.points) > 4 or dock.retrain.panel.job is None, 200)
+    wait_until(lambda: len(dock.retrain.plot.losses) > 1 or dock.retrain.panel.job is None, 200)
     screenshot("retraining")
     click(dock.retrain.panel.cancel_button)
     assert trainer not in child_engines()
