@@ -54,6 +54,11 @@ def parse_options(given: dict[str, Any]) -> Options:
         if isinstance(values[name], str):
             values[name] = [item.strip() for item in next(csv.reader([values[name]]), []) if item.strip()]
     try:
-        return msgspec.convert(values, Options, strict=False)
-    except msgspec.ValidationError as error:
+        return msgspec.convert(msgspec.to_builtins(values, enc_hook=_plain), Options, strict=False)
+    except (msgspec.ValidationError, TypeError) as error:
         raise AqeError(f"Invalid option: {error}.") from error
+
+
+def _plain(value: Any) -> Any:
+    """Return numpy's and pandas's values, and any other collection, in Python's own types."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)

@@ -143,3 +143,10 @@ def test_awkward_class_names_and_paths_stay_text(tmp_path):
     assert b"&lt;b&gt;&amp;" in (folder / "o?ut.kml").read_bytes()
     with (folder / "=out.csv").open(encoding="utf-8-sig") as file:
         assert {row["class"] for row in csv.DictReader(file)} == {f"'{AWKWARD}"}
+
+
+def test_options_may_come_from_numpy():
+    names = np.array(["roundabout"])
+    for classes in (names, list(names), set(names)):
+        boxes = aqe_engine.detect(SAMPLE, classes=classes, min_score=np.float32(0.25), bands=np.array([1]))
+        assert boxes["class"].tolist() == ["roundabout"]

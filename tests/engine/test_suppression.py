@@ -63,6 +63,12 @@ def test_a_whole_ship_beats_parts_that_score_a_little_higher():
     assert nms_aq(ship)["box"][:, 2].tolist() == [1000]
 
 
+def test_a_long_ship_swallows_its_hatches_but_not_the_tug_beside_it():
+    hatch, tug = ([100, 0, 120, 60, 0], 0, 0.5, 0.02), ([100, 100, 120, 60, 0], 0, 0.5, 0.02)
+    kept_boxes = nms_aq(np.array([hatch, tug, ([0, 0, 1000, 150, 0], 0, 0.4, 0.02)], DETECTION))["box"]
+    assert kept_boxes[:, :2].tolist() == [[100, 100], [0, 0]]
+
+
 def test_boats_moored_at_a_slant_all_stay():
     boats = np.array([([8 * i, -8 * i, 80, 10, np.pi / 4], 0, 0.9 - i / 100, 0.02) for i in range(10)], DETECTION)
     assert len(nms_aq(boats)) == 10

@@ -16,6 +16,9 @@ _PATH = click.Path(path_type=Path)
 
 model_option = click.option("--model", metavar="NAME|DIR", help="[default: fast; on a GPU, accurate once added]")
 device_option = click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
+precision_option = click.option(
+    "--precision", type=click.Choice(["auto", "float32"]), default="auto", help="auto: int8 or float16."
+)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 _area_option = click.option("--area", metavar="VECTOR", help="Only within this file's polygons.")
 
@@ -45,7 +48,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--size-limits/--no-size-limits", default=True, help="Drop boxes of an impossible size for their class.")
 @click.option("--thorough", is_flag=True, help="Also search flipped and rescaled copies: slower, and more accurate.")
 @device_option
-@click.option("--precision", type=click.Choice(["auto", "float32"]), default="auto", help="auto: int8 or float16.")
+@precision_option
 @click.option("--tile-size", type=int, default=TILE_PX, show_default=True, metavar="PX", help="The largest window.")
 @click.option("--resume", is_flag=True, help="Go on with a run that was cancelled or killed.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the work over a Dask cluster.")

@@ -1,12 +1,15 @@
 """NMS-AQ: greedy suppression in the order of class score blended with angle quality."""
 
+import math
+
 import numpy as np
 
 from aqe_engine.geometry.boxes import Array, envelopes
-from aqe_engine.geometry.overlap import rotated_iou
+from aqe_engine.geometry.overlap import shared_area
 
 MAX_IOU = 0.1
 
+_INSIDE_SHARE = 0.7
 _PAIRS_AT_ONCE = 8192  # keeps the IoU's temporaries in the processor's cache
 
 
@@ -15,11 +18,13 @@ def rank(detections: Array, xi: float) -> Array:
     return (1 - xi) * detections["score"] + xi * (1 - np.nan_to_num(detections["sigma_rad"]))
 
 
-def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float) -> Array:
+def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px: float = math.inf) -> Array:
     """Return, for each box, the index of a kept box of its group that suppresses it, or its own if it is kept.
 
     The kept boxes are exactly those of one-at-a-time greedy suppression. They are found in rounds: a box with no
     better, undecided neighbour must be kept, and only pairs with a kept box ever need their IoU.
+
+    A kept box of `whole_px` or longer also suppresses the worse ones that lie inside it: its parts.
     """
     order = np.argsort(-ranks, kind="stable")
     boxes = boxes[order]
@@ -30,7 +35,7 @@ def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float) -> Array:
         is_waiting[worse] = True
         is_open = is_waiting[better]
         kept, rival = better[~is_open], worse[~is_open]
-        loses = _pair_iou(boxes, kept, rival) > max_iou
+        loses = _suppresses(boxes, kept, rival, max_iou, whole_px)
         np.minimum.at(leader, rival[loses], kept[loses])
         is_waiting[rival[loses]] = False
         is_open = is_open & is_waiting[better] & is_waiting[worse]
@@ -71,9 +76,12 @@ def _ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     return owner, np.arange(len(owner)) + np.repeat(stops - counts.cumsum(), counts)
 
 
-def _pair_iou(boxes: Array, i: Array, j: Array) -> Array:
-    iou = np.empty(len(i))
-    for start in range(0, len(i), _PAIRS_AT_ONCE):
+def _suppresses(boxes: Array, kept: Array, rival: Array, max_iou: float, whole_px: float) -> Array:
+    loses = np.empty(len(kept), bool)
+    for start in range(0, len(kept), _PAIRS_AT_ONCE):
         part = slice(start, start + _PAIRS_AT_ONCE)
-        iou[part] = rotated_iou(boxes[i[part]], boxes[j[part]])
-    return iou
+        a, b = boxes[kept[part]], boxes[rival[part]]
+        shared, rival_area = shared_area(a, b), b[:, 2] * b[:, 3]
+        is_part = (np.maximum(a[:, 2], a[:, 3]) >= whole_px) & (shared > _INSIDE_SHARE * rival_area)
+        loses[part] = is_part | (shared > max_iou * (a[:, 2] * a[:, 3] + rival_area - shared))
+    return loses

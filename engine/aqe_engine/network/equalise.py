@@ -5,12 +5,15 @@ network computes exactly what it did before.
 """
 
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.network.dense import DenseDetector
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 _MOST_DOUBLINGS = 4
 # How much of the gap to close. A depthwise reader has a scale for each channel, so its weights lose nothing.
@@ -52,12 +55,12 @@ def equalise(network: DenseDetector, pictures: Array) -> None:
 
 def _channel_sets(network: DenseDetector) -> list[_Channels]:
     backbone = network.backbone
-    current = _Channels([backbone.get_submodule("bn1")])
+    current = _Channels(_layers(backbone.get_submodule("bn1"), nn.BatchNorm2d))
     sets, outputs = [current], []
     for stage in backbone.get_submodule("blocks").children():
         for block in stage.children():
             entry = current
-            convs, norms = ([m for m in block.modules() if isinstance(m, kind)] for kind in (nn.Conv2d, nn.BatchNorm2d))
+            convs, norms = _layers(block, nn.Conv2d), _layers(block, nn.BatchNorm2d)
             for conv, norm in zip(convs, norms, strict=True):
                 current.readers.append(conv)
                 current = entry if block.has_skip and norm is norms[-1] else _Channels()
@@ -67,5 +70,9 @@ def _channel_sets(network: DenseDetector) -> list[_Channels]:
         outputs.append(current)
     # The neck reads the stages at strides 8 and 16, and the last; the one before that only feeds the last.
     for channels, lateral in zip((outputs[1], outputs[2], outputs[-1]), network.neck.lateral, strict=True):
-        channels.readers.append(lateral.get_submodule("conv"))
+        channels.readers += _layers(lateral, nn.Conv2d)
     return sets
+
+
+def _layers(module: nn.Module, kind: type[Layer]) -> list[Layer]:
+    return [each for each in module.modules() if isinstance(each, kind)]

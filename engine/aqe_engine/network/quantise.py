@@ -9,7 +9,7 @@ import logging
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -92,7 +92,7 @@ class _WideStem(nn.Module):
         weight = conv.weight / std[:, None, None]
         step = weight.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12) / LEVELS
         weight = (weight / step).round() * step  # first, so that the bias makes up for the rounding
-        self.bias = nn.Parameter((conv.bias - (weight * mean[:, None, None]).sum((1, 2, 3))).repeat(2))
+        self.bias = nn.Parameter((cast(Tensor, conv.bias) - (weight * mean[:, None, None]).sum((1, 2, 3))).repeat(2))
         # Two neighbouring groups of four pixels give two outputs, whose 3 x 3 kernels lie two pixels apart.
         shifted = torch.cat([F.pad(weight, (0, 5)), F.pad(weight, (2, 3))])
         self.weight = nn.Parameter(shifted.unflatten(3, (2, 4)).permute(0, 4, 1, 2, 3).flatten(1, 2))

@@ -18,14 +18,14 @@ _SUBPIXEL_BITS = 4
 _LEGEND_PX, _LEGEND_WIDTH_PX = 28, 480
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
-# Okabe and Ito's colours, which stay apart under every common colour blindness.
-_SIGMA_STEPS_DEG = (2.5, 5.0, 10.0)
+# The plugin's ramp: from blue to orange, which every common kind of colour blindness tells apart.
+_SIGMA_STEPS_DEG = (2.0, 5.0, 10.0)
 _LEGEND = {
-    "under 2.5 deg": (86, 180, 233),
-    "to 5": (0, 158, 115),
-    "to 10": (240, 228, 66),
-    "over 10": (213, 94, 0),
-    "no angle": (255, 255, 255),
+    "under 2 deg": (47, 140, 255),
+    "to 5": (143, 227, 255),
+    "to 10": (255, 221, 51),
+    "over 10": (255, 106, 31),
+    "no angle": (199, 179, 224),
 }
 
 

@@ -55,7 +55,7 @@ class Sieve:
         """
         wholeness = _WHOLE_BONUS * np.log2(np.maximum(length_px(detections) / LARGE_PX, 1))
         ranks = rank(detections, self.card.xi) + wholeness + 2 * (detections["score"] >= self.min_score)
-        return leaders(detections["box"], ranks, detections["label"], MAX_IOU)
+        return leaders(detections["box"], ranks, detections["label"], MAX_IOU, LARGE_PX)
 
     def fuse(self, detections: Array) -> Array:
         """Suppress, and move each kept box to the mean of those that agree with it, the surest counting most."""

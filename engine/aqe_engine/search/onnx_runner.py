@@ -17,6 +17,7 @@ class OnnxRunner:
     def __init__(self, path: Path, streams: int, cores: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = max(1, cores - streams + 1)  # a shared pool, and each caller's own thread
+        options.enable_mem_pattern = False  # it would hold a second set of buffers, for no gain in speed
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # readers need the idle time
         try:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
-from aqe_engine.cli.detect import device_option, model_option, overwrite_option
+from aqe_engine.cli.detect import device_option, model_option, overwrite_option, precision_option
 from aqe_engine.cli.standby import import_engine
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, parse_options
@@ -20,7 +20,7 @@ from aqe_engine.staging import refuse_existing, refuse_unwritable, staged
 @click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="For all figures but AP.")
 @click.option("--thorough", is_flag=True, help="Search as `aqe detect --thorough` does.")
 @device_option
-@click.option("--precision", type=click.Choice(["auto", "float32"]), default="auto", help="auto: int8 or float16.")
+@precision_option
 @overwrite_option
 @with_console
 def evaluate(console: Console, data: Path, report: Path | None, overwrite: bool, **given: Any) -> None:

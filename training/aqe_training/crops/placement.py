@@ -39,7 +39,7 @@ def object_weights(atlas: Atlas) -> Array:
 def place_crops(atlas: Atlas, weights: Array, config: CropConfig, random: np.random.Generator) -> Placements:
     count, size = config.batch, config.size_px
     is_exact = random.random(count) < config.exact_share
-    scale = np.exp(random.uniform(*np.log(config.scale), count))
+    scale = np.exp(random.uniform(math.log(config.scale[0]), math.log(config.scale[1]), count))
 
     areas = atlas.sizes.prod(1)
     sample = random.choice(len(areas), count, p=areas / areas.sum())
