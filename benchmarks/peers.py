@@ -79,7 +79,7 @@ def ultralytics_cuda(weights: str, raster: str) -> float:
 
     model, windows = YOLO(weights), tiles(raster)
     while batch := [torch.from_numpy(tile) for _, tile in zip(range(GPU_BATCH), windows, strict=False)]:
-        for result in model.predict(torch.stack(batch).cuda().half() / 255, half=True, device=0, verbose=False):
+        for result in model.predict(torch.stack(batch).cuda().half() / 255, quantize=16, device=0, verbose=False):
             result.obb.data.cpu()
     return time.perf_counter() - STARTED
 
