@@ -151,6 +151,8 @@ class EngineJob(ProcessJob):
     def _conclude(self, clean_exit: bool) -> None:
         if self._errors:
             message = "\n".join(self._errors)
+            if "[torch]" in message:
+                message += " In the panel, that is Models → Engine set-up → Add PyTorch."
         elif self._last_lines and self.process.exitStatus() == QProcess.ExitStatus.NormalExit:
             message = f"The engine stopped unexpectedly: {self._last_lines[-1]}"
         else:

@@ -10,11 +10,11 @@ import pyplugin_installer
 import pytest
 import qgis.utils
 from desktop import ROOT, click, screenshot, settle, toolbar_button, wait_until
-from panel import child_engines, finish, last_view, rows
+from panel import child_engines, finish, last_view, open_tab, rows
 from qgis.core import QgsApplication
 from qgis.PyQt.QtCore import QPoint, Qt
 from qgis.PyQt.QtTest import QTest
-from qgis.PyQt.QtWidgets import QApplication, QToolButton
+from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QToolButton
 from review.analyst import click_map, press, type_class
 
 
@@ -33,7 +33,7 @@ def installed(plugin_zip, home, monkeypatch):
     assert child_engines() == []
 
 
-def test_from_the_zip_to_exported_files(iface, canvas, installed, home):
+def test_from_the_zip_to_exported_files(iface, canvas, installed, plugin_zip, home, monkeypatch):
     iface.messageBar().clearWidgets()
     click(toolbar_button(iface))
     dock = installed.dock
@@ -90,3 +90,14 @@ def test_from_the_zip_to_exported_files(iface, canvas, installed, home):
     length_m = max(math.dist(*corners[:2]), math.dist(*corners[1:3])) * last_view(review)["gsd_m"]
     assert length_m == pytest.approx(next(box["length_m"] for box in rows(review) if box["status"] == "added"), 0.01)
     assert list(chips.glob("images/*"))
+
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(plugin_zip.with_name("accurate.zip")), ""))
+    open_tab(dock, "Models")
+    click(dock.models.add_file_button)
+    finish(dock.models.panel)
+    wait_until(lambda: len(dock.engine.models) == 2)
+    open_tab(dock, "Detect")
+    QTest.keyClicks(dock.detect.form.model, "a")
+    click(dock.detect.run_button)
+    wait_until(lambda: dock.detect.panel.job is None)
+    assert "Add PyTorch" in dock.detect.panel.error.text()
