@@ -70,7 +70,7 @@ def test_tiles_that_fail_are_recorded_as_not_searched(dock, add_online, server, 
     path = run(dock)
     assert "did not load" in dock.detect.panel.warnings.text()
     unsearched = QgsGeometry.unaryUnion([row.geometry() for row in rows(path, "unsearched")])
-    assert unsearched.contains(QgsGeometry.fromRect(lost.buffered(-25)))
+    assert unsearched.contains(QgsGeometry.fromRect(lost.buffered(-8)))
     assert rows(path)
 
 

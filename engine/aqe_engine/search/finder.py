@@ -10,6 +10,7 @@ from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
+from aqe_engine.search.blanks import blank_bounds, cells_with_imagery, in_core
 from aqe_engine.search.candidates import LARGE_PX, VOTING_SHARE, Sieve, as_detections, length_px
 from aqe_engine.search.runner import load_runner
 from aqe_engine.search.thorough import LOOKS, Look, consensus
@@ -53,11 +54,11 @@ class Finder:
         blanks, busy = [np.zeros((0, 4), int)], []
         for tile in tiles:
             pixels = self.scene.read(tile.left, tile.top, tile.width, tile.height, tile.reduction)
-            has_imagery = _cells_with_imagery(pixels, tile)
+            has_imagery = cells_with_imagery(pixels)
             if tile.reduction == 1:
-                blanks.append(_blank_bounds(has_imagery, tile))
-            if has_imagery.any():
-                busy.append(_Window(tile, pixels, has_imagery))
+                blanks.append(blank_bounds(pixels, has_imagery, tile))
+            if (core := in_core(has_imagery, tile)).any():
+                busy.append(_Window(tile, pixels, core))
         return Findings(np.concatenate([np.zeros(0, DETECTION), *self._search(busy)]), np.concatenate(blanks))
 
     def _search(self, windows: list[_Window]) -> list[Array]:
@@ -89,20 +90,3 @@ class Finder:
         if tile.reduction > 1:
             detections = detections[length_px(detections) >= LARGE_PX]
         return self.sieve.fuse(self.sieve.plausible(detections))
-
-
-def _cells_with_imagery(pixels: Array, tile: Tile) -> Array:
-    """Tell, for each cell of the core, whether any of its pixels is not black."""
-    left, top, right, bottom = np.subtract(tile.core, (tile.left, tile.top) * 2)
-    core = pixels[top:bottom, left:right]
-    rows = len(core) // CELL_PX
-    return core.reshape(rows, CELL_PX, -1).max(1).reshape(rows, -1, 3 * CELL_PX).any(2)
-
-
-def _blank_bounds(is_seen: Array, tile: Tile) -> Array:
-    """Return the bounds of each run of blank cells along a row."""
-    if not is_seen.any():
-        return np.array([tile.core])
-    steps = np.diff(is_seen.astype(np.int8), prepend=1, append=1)
-    (row, first), last = np.nonzero(steps < 0), np.nonzero(steps > 0)[1]
-    return np.column_stack([first, row, last, row + 1]) * CELL_PX + tile.core[:2] * 2
