@@ -11,6 +11,7 @@ import random
 import subprocess  # nosec B404
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -92,8 +93,9 @@ def script_review(samples: Sequence[Sample], model: str, path: Path) -> Counter[
             cell = shapely.box(*np.multiply(corner, _CELL_PX), *np.add(corner, 1) * _CELL_PX)
             areas.append({"classes": None, "run": boxes.run.iloc[0], "geometry": cell})
     decided = pd.concat(reviewed)
-    decided.to_file(path, layer="detections")
-    gpd.GeoDataFrame(areas).to_file(path, layer="checked_areas", mode="a")
+    with warnings.catch_warnings(action="ignore"):  # that pictures have no CRS
+        decided.to_file(path, layer="detections")
+        gpd.GeoDataFrame(areas).to_file(path, layer="checked_areas", mode="a")
     return Counter([*decided.status, *["checked cells"] * len(areas)])
 
 

@@ -1,7 +1,7 @@
 """Fitting what surrounds the training, which is judging two models and writing one, into the time limit."""
 
 import random
-import time
+import timeit
 from collections.abc import Sequence
 
 import torch
@@ -13,8 +13,8 @@ from aqe_training.sample import Sample
 
 _JUDGED_PIXELS_A_SECOND = 400_000  # of the limit; two cores then spend about a tenth of it on the comparison
 _MIN_JUDGED_PIXELS = 2**24
-_PROBE_PX, _PROBES = 512, 4
-_WRITING_PROBES = 150  # writing a model takes about as long as so many passes over the probe
+_PROBE_PX, _PROBES = 512, 6
+_WRITING_PROBES = 400  # writing a model takes about as long as so many passes over the probe
 
 
 def affordable(held_out: Sequence[Sample], limit: TimeLimit, report: Reporter) -> list[Sample]:
@@ -34,8 +34,6 @@ def affordable(held_out: Sequence[Sample], limit: TimeLimit, report: Reporter) -
 def finishing_s(child: Detector, searching_s: float) -> float:
     """Return the time to keep for writing `child` and for judging it, which took its parent `searching_s`."""
     probe = torch.zeros(1, _PROBE_PX, _PROBE_PX, 3)
-    child(probe)  # the first pass also sets the kernels up
-    started_s = time.monotonic()
-    for _ in range(_PROBES):
-        child(probe)
-    return _WRITING_PROBES * (time.monotonic() - started_s) / _PROBES + 2 * searching_s
+    # The quickest pass: the first also sets the kernels up, and a moment's load says little of the run's end.
+    pass_s = min(timeit.repeat(lambda: child(probe), number=1, repeat=_PROBES))
+    return _WRITING_PROBES * pass_s + 2 * searching_s
