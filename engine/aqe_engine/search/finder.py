@@ -12,11 +12,13 @@ from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.search.blanks import blank_bounds, cells_with_imagery, in_core
 from aqe_engine.search.candidates import LARGE_PX, VOTING_SHARE, Sieve, as_detections, length_px
-from aqe_engine.search.runner import load_runner
+from aqe_engine.search.runner import cores, load_runner
 from aqe_engine.search.thorough import LOOKS, Look, consensus
 from aqe_engine.search.tiling import CELL_PX, Tile
 
-CACHE_BYTES = 2**26
+CACHE_BYTES = max(2**28, 2**25 * min(cores(), 16))
+"""GDAL's block cache. With less, readers evict each other's blocks, and reading takes as long as the network."""
+
 _WEAK_SIGHTING = 0.05
 
 
