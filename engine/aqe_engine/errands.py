@@ -17,7 +17,7 @@ from aqe_engine.results.preview import MAX_SIDE_PX, check_picture_name, save_pic
 from aqe_engine.results.record import RecordSink
 from aqe_engine.search.area import area_on_grid
 from aqe_engine.search.plan import open_for
-from aqe_engine.staging import refuse_existing, refuse_input, refuse_unwritable, staged
+from aqe_engine.staging import check_output, staged
 
 
 def write_empty_review(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:
@@ -58,6 +58,4 @@ def write_view(raster: str, output: Path, options: Options, report: Reporter, *,
 
 
 def _check(output: Path, raster: str, options: Options, overwrite: bool) -> None:
-    refuse_input(output, [raster, *parts_of(raster), options.area])
-    refuse_existing(output, overwrite=overwrite)
-    refuse_unwritable(output)
+    check_output(output, [raster, *parts_of(raster), options.area], overwrite=overwrite)

@@ -1,8 +1,8 @@
 """Write a result out of sight and move it into place, so that a failure never leaves half of one."""
 
 import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +16,13 @@ _SIDECARS = {
 }
 
 
+def check_output(path: Path, inputs: Iterable[str | Path | None] = (), *, overwrite: bool) -> None:
+    """Raise, before any work is done, if `path` cannot be written or would destroy something."""
+    _refuse_input(path, inputs)
+    refuse_existing(path, overwrite=overwrite)
+    refuse_unwritable(path)
+
+
 def refuse_existing(path: Path, *, overwrite: bool) -> None:
     """Raise unless writing `path` would lose nothing, or the user has asked for that."""
     is_empty_folder = path.is_dir() and not any(path.iterdir())
@@ -24,7 +31,7 @@ def refuse_existing(path: Path, *, overwrite: bool) -> None:
             raise AqeError(f"{each} already exists. Choose another name, or pass --overwrite to replace it.")
 
 
-def refuse_input(path: Path, inputs: Iterable[str | Path | None]) -> None:
+def _refuse_input(path: Path, inputs: Iterable[str | Path | None]) -> None:
     """Raise if `path` is one of a job's own inputs, which not even --overwrite may replace."""
     # A name such as GPKG:city.gpkg:ortho holds its file's name between colons or quotes.
     names = [
@@ -38,9 +45,11 @@ def refuse_unwritable(path: Path) -> None:
     """Raise now, and not after hours of work, if nothing can be written where `path` belongs."""
     folder = next(parent for parent in path.resolve().parents if parent.exists())
     try:
-        tempfile.TemporaryFile(dir=folder).close()
+        with _scratch_in(folder):
+            pass
     except OSError as error:
         raise AqeError(f"Nothing can be written in {folder} ({error.strerror}). Choose another place.") from error
+    _refuse_held(path)
 
 
 @contextmanager
@@ -52,17 +61,38 @@ def staged(path: Path, workspace: Path | None = None) -> Iterator[Path]:
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".aqe-", dir=workspace or path.parent) as folder:
-        yield Path(folder) / path.name
-        _check_room(Path(folder))
+    with _scratch_in(workspace or path.parent) as folder:
+        yield folder / path.name
+        _check_room(folder)
+        _refuse_held(path)
         for sidecar in _sidecars(path):
             sidecar.unlink(missing_ok=True)
-        for made in Path(folder).iterdir():
+        for made in folder.iterdir():
             target = path.with_name(made.name)
             if made.is_dir() and target.is_dir():
                 shutil.copytree(made, target, copy_function=shutil.move, dirs_exist_ok=True)
             else:
                 made.replace(target)
+
+
+@contextmanager
+def _scratch_in(parent: Path) -> Iterator[Path]:
+    """Not `tempfile`: on Windows it locks colleagues out of what is made inside, and hangs where it may not write."""
+    folder = parent / f".aqe-{secrets.token_hex(4)}"
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _refuse_held(path: Path) -> None:
+    """Windows will not replace an open file, nor rename it to its own name, which tells before any part is lost."""
+    for each in filter(Path.is_file, (path, *_sidecars(path))):
+        try:
+            each.rename(each)
+        except PermissionError as error:
+            raise AqeError(f"{each} is open in another program. Close it there, or choose another name.") from error
 
 
 def _check_room(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Bad input gets a message that names the cause, and nothing is lost or overwritten."""
 
 import os
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -88,6 +89,27 @@ def test_a_replaced_shapefile_does_not_keep_the_old_ones_crs(tmp_path):
     assert (tmp_path / "a.prj").exists()
     succeeds("detect", noise().write("b.png", crs=None, transform=None), "-o", "a.shp", "--overwrite")
     assert not (tmp_path / "a.prj").exists()
+
+
+@pytest.mark.parametrize("is_opened_meanwhile", [False, True])
+def test_a_shapefile_with_a_part_open_on_windows_stays_whole(is_opened_meanwhile, tmp_path, monkeypatch):
+    def rename(path, target):
+        if path.suffix == ".dbf":
+            raise PermissionError
+        return os.rename(path, target)  # noqa: PTH104
+
+    def hold(*_):
+        monkeypatch.setattr(Path, "rename", rename)
+
+    succeeds("detect", SAMPLE, "-o", "a.shp")
+    before = contents(tmp_path)
+    if is_opened_meanwhile:
+        monkeypatch.setattr(RecordSink, "end", hold)
+    else:
+        hold()
+    assert "a.dbf is open in another program" in fails("detect", SAMPLE, "-o", "a.shp", "--overwrite")
+    assert before.items() <= contents(tmp_path).items()
+    assert (tmp_path / "a.shp.partial").exists() == is_opened_meanwhile
 
 
 def test_a_file_that_appears_during_the_run_is_not_overwritten(tmp_path, monkeypatch):

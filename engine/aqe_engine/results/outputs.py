@@ -20,7 +20,7 @@ from aqe_engine.results.record import RecordSink
 from aqe_engine.results.sink import Sink
 from aqe_engine.results.vectors import check_can_hold, driver_for, holds_only_degrees, write_boxes
 from aqe_engine.search.journal import JOURNAL
-from aqe_engine.staging import refuse_existing, refuse_input, refuse_unwritable, staged
+from aqe_engine.staging import check_output, refuse_existing, staged
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,7 @@ class Outputs:
                 raise AqeError("A preview shows one raster. Give only one, or leave out --preview.")
         inputs = [*rasters, *(part for raster in rasters for part in parts_of(raster)), area]
         for path in filter(None, (self.path, self.preview)):
-            refuse_input(path, inputs)
-            refuse_existing(path, overwrite=self.overwrite)
-            refuse_unwritable(path)
+            check_output(path, inputs, overwrite=self.overwrite)
 
     @contextmanager
     def open(self, model: Model, options: Options) -> Iterator[list[Sink]]:

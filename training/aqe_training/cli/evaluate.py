@@ -10,7 +10,7 @@ from aqe_engine.cli.detect import device_option, model_option, overwrite_option,
 from aqe_engine.cli.standby import import_engine
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, parse_options
-from aqe_engine.staging import refuse_existing, refuse_unwritable, staged
+from aqe_engine.staging import check_output, staged
 
 
 @click.command()
@@ -38,8 +38,7 @@ def evaluate(console: Console, data: Path, report: Path | None, overwrite: bool,
     if report:
         if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
             raise AqeError(f"The report is a web page, so {report.name} must be a file that ends in .html.")
-        refuse_existing(report, overwrite=overwrite)
-        refuse_unwritable(report)
+        check_output(report, overwrite=overwrite)
     labels = read_labels(data, console)
     samples = labels.val or labels.train
     if labels.val and labels.train:

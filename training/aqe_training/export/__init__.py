@@ -8,7 +8,7 @@ from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
 from aqe_engine.results.record import read_runs
 from aqe_engine.results.vectors import driver_for, write_boxes
-from aqe_engine.staging import refuse_existing, refuse_input, refuse_unwritable, staged
+from aqe_engine.staging import check_output, staged
 from aqe_training.labels.decisions import query
 
 
@@ -19,9 +19,7 @@ class Exported(NamedTuple):
 
 def export_review(review: Path, output: Path, kind: str | None, report: Reporter, *, overwrite: bool) -> Exported:
     """Write chips if `kind` is `dota` or `yolo-obb`, and otherwise the vector format that `output` ends in."""
-    refuse_input(output, [review, *(run.source for run in read_runs(review).values())])
-    refuse_existing(output, overwrite=overwrite)
-    refuse_unwritable(output)
+    check_output(output, [review, *(run.source for run in read_runs(review).values())], overwrite=overwrite)
     if kind in ("dota", "yolo-obb"):
         from aqe_training.export.chip_set import write_chip_set
 
