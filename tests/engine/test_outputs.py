@@ -4,6 +4,7 @@ import csv
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import cv2
 import geopandas
@@ -63,6 +64,11 @@ def test_a_new_review_is_empty_and_a_newer_one_is_refused(tmp_path):
         db.execute("UPDATE aqe_format SET version = 2")
     with pytest.raises(AqeError, match="newer AQE Detector"):
         read_runs(path)
+
+
+def test_a_review_is_read_by_a_path_that_starts_as_a_network_shares_does(tmp_path):
+    succeeds("new", SAMPLE, "-o", path := tmp_path / "50% #1?.gpkg")
+    assert read_runs(Path(f"/{path}"))[1].source == str(SAMPLE)
 
 
 @pytest.mark.parametrize("suffix", ["geojson", "fgb", "shp", "kml", "csv"])

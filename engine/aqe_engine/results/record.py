@@ -5,7 +5,8 @@ import warnings
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 import numpy as np
@@ -41,22 +42,37 @@ class Run(NamedTuple):
     card: Card
 
 
+def query(path: Path, sql: str, *parameters: object) -> list[Any]:
+    """Ask a GeoPackage without writing to it, as QGIS may have it open."""
+    # Not `Path.as_uri`, which names a network share's server as the URI's host; SQLite refuses that.
+    uri = f"file:{quote(bytes(path), safe='')}?mode=ro"
+    try:
+        with closing(sqlite3.connect(uri, uri=True)) as db:
+            return db.execute(sql, parameters).fetchall()
+    except sqlite3.DatabaseError as error:
+        raise AqeError(f"{path} cannot be read as a GeoPackage: {error}.") from error
+
+
+def is_review(path: Path) -> bool:
+    return path.suffix.lower() == ".gpkg" and bool(query(path, "SELECT 1 FROM sqlite_master WHERE name = 'aqe_format'"))
+
+
 def read_runs(path: Path) -> dict[int, Run]:
     """Return a review's runs by number, after checking that it is a review that this release can read."""
     if not path.is_file():
         raise AqeError(f"There is no file {path}.")
+    if not is_review(path):
+        raise AqeError(f"{path} is not a review made by AQE Detector. Name the .gpkg file that a detection wrote.")
+    if newer := query(path, "SELECT version FROM aqe_format WHERE version > ?", FORMAT_VERSION):
+        raise AqeError(f"{path} is of format version {newer[0][0]}, from a newer AQE Detector. Upgrade to use it.")
+    rows = query(path, "SELECT run, source, view, card FROM runs")
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
-            (version,) = db.execute("SELECT max(version) FROM aqe_format").fetchone()
-            if version > FORMAT_VERSION:
-                raise AqeError(f"{path} is of format version {version}, from a newer AQE Detector. Upgrade to use it.")
-            rows = db.execute("SELECT run, source, view, card FROM runs").fetchall()
         return {
             run: Run(_find(source, path), msgspec.json.decode(view, type=View), msgspec.json.decode(card, type=Card))
             for run, source, view, card in rows
         }
-    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-        raise AqeError(f"{path} is not a review made by AQE Detector ({error}).") from error
+    except (TypeError, msgspec.DecodeError) as error:
+        raise AqeError(f"The table `runs` of {path} is damaged ({error}). Restore the file from a copy.") from error
 
 
 def _find(source: str, review: Path) -> str:

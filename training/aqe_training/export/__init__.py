@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.record import read_runs
+from aqe_engine.results.outputs import naming_write_failures
+from aqe_engine.results.record import query, read_runs
 from aqe_engine.results.vectors import driver_for, write_boxes
 from aqe_engine.staging import check_output, staged
-from aqe_training.labels.decisions import query
 
 
 class Exported(NamedTuple):
@@ -28,7 +28,7 @@ def export_review(review: Path, output: Path, kind: str | None, report: Reporter
         raise AqeError(f"Name a file, such as {output.stem or 'boxes'}.geojson, or give --format dota or yolo-obb.")
     if driver_for(output) != "GeoJSON" and kind == "geojson":
         raise AqeError(f"--format geojson needs a name that ends in .geojson, not {output.name}.")
-    with staged(output) as path:
+    with naming_write_failures(output), staged(output) as path:
         write_boxes(review, path)
     ((total, rejected),) = query(review, "SELECT count(*), total(status = 'rejected') FROM detections")
     return Exported(total - int(rejected), +Counter(rejected=int(rejected)))

@@ -1,8 +1,6 @@
 """What the analyst decided in a review, still in the review's own coordinates."""
 
-import sqlite3
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +9,7 @@ import numpy as np
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.results.record import Run, read_runs
+from aqe_engine.results.record import Run, query, read_runs
 from aqe_training.labels.features import EXAMPLE_STATUSES, read_features
 from aqe_training.labels.vocabulary import Vocabulary
 
@@ -35,19 +33,6 @@ class Decisions(NamedTuple):
 
 class _Settings(msgspec.Struct):
     classes: list[str] | None = None
-
-
-def is_review(path: Path) -> bool:
-    return path.suffix.lower() == ".gpkg" and bool(query(path, "SELECT 1 FROM sqlite_master WHERE name = 'aqe_format'"))
-
-
-def query(path: Path, sql: str) -> list[Any]:
-    """Ask a GeoPackage without writing to it, as QGIS may have it open."""
-    try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
-            return db.execute(sql).fetchall()
-    except sqlite3.DatabaseError as error:
-        raise AqeError(f"{path} cannot be read as a GeoPackage: {error}.") from error
 
 
 def read_decisions(path: Path) -> Decisions:
