@@ -10,8 +10,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import aqe_engine
+from aqe_engine.cli import main
 from aqe_engine.models.catalogue import models_folder
 from support.command import aqe, fails, succeeds
 from support.models import copy_of_fast
@@ -52,6 +54,7 @@ def test_what_is_not_a_model_is_not_added(tmp_path):
         tmp_path / "broken.zip": "cannot be unpacked",
         copy_of_fast(tmp_path / "newer", format_version=2, classes="anything"): "newer AQE Detector",
         copy_of_fast(tmp_path / "classless", classes=[]): "not a valid model card",
+        copy_of_fast(tmp_path / "twins", {"large-vehicle": "Small vehicle"}): "2 classes 'small-vehicle'",
         copy_of_fast(tmp_path / "remote", architecture={"backbone": "hf-hub:a/b"}): "not a valid model card",
     }.items():
         assert cause in fails("models", "add", source)
@@ -59,10 +62,22 @@ def test_what_is_not_a_model_is_not_added(tmp_path):
     assert not list(tmp_path.parent.rglob("escaped.txt"))
 
 
-def test_one_damaged_model_does_not_hide_the_others():
-    (copy_of_fast(models_folder() / "bad") / "card.json").write_text("{")
+def test_a_model_is_not_added_into_a_folder_that_is_there(tmp_path):
+    (copy_of_fast(models_folder() / "cars") / "card.json").unlink()
+    assert "already a model named 'cars'" in fails("models", "add", copy_of_fast(tmp_path / "cars"))
+
+
+def test_a_name_beyond_the_consoles_code_page_is_escaped():
+    copy_of_fast(models_folder() / "boats", {"ship": "船"})
+    outcome = CliRunner(charset="cp1252").invoke(main, ["models"], catch_exceptions=False)
+    assert (outcome.exit_code, r"\u8239" in outcome.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(("card", "cause"), [(b"{", "not a valid model card"), ("{}".encode("utf-16"), "not UTF-8")])
+def test_one_damaged_model_does_not_hide_the_others(card, cause):
+    (copy_of_fast(models_folder() / "bad") / "card.json").write_bytes(card)
     status, (warning, result) = aqe("models")
-    assert (status, "not a valid model card" in warning["message"]) == (0, True)
+    assert (status, cause in warning["message"]) == (0, True)
     assert "fast" in [model["name"] for model in result["models"]]
 
 

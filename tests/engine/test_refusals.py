@@ -46,6 +46,7 @@ def contents(folder):
         ("a.tif --tile-size 100000", "from 384 to 4096"),
         ("a.tif --scheduler pigeon://loft", "pigeon://loft"),
         ("a.tif --preview a.doc", "picture format"),
+        ("a.tif --preview a.pgm", "picture format"),
         ("a.tif -o a.xlsx", "known vector format"),
         ("a.tif -o notes.tif/a.gpkg", "Nothing can be written in"),
         ("a.tif --preview notes.tif/a.png", "Nothing can be written in"),

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import io
 import json
 import sys
 import time
@@ -54,6 +55,8 @@ class Console(Reporter):
     def result(self, text: str, **facts: Any) -> None:
         """End the command with `text` for a person, or `facts` for a program."""
         self.close()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe's code page lacks most letters
         print(text)
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """A model's card: everything about it but the weights. docs/formats.md describes each key."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -90,14 +91,20 @@ def class_key(name: str) -> str:
 
 
 def read_card(path: Path) -> Card:
-    text = path.read_text(encoding="utf-8-sig")
     try:
+        text = path.read_text(encoding="utf-8-sig")
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version > FORMAT_VERSION:
             raise AqeError(f"{path} is of format version {version}, from a newer AQE Detector. Upgrade to use it.")
-        return msgspec.json.decode(text, type=Card)
+        card = msgspec.json.decode(text, type=Card)
+    except UnicodeDecodeError as error:
+        raise AqeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except msgspec.DecodeError as error:
         raise AqeError(f"{path} is not a valid model card: {error}.") from error
+    ((key, count),) = Counter(map(class_key, card.names)).most_common(1)
+    if count > 1:
+        raise AqeError(f"{path} names {count} classes {key!r}. Give each class a name of its own.")
+    return card
 
 
 def write_card(card: Card, path: Path) -> None:

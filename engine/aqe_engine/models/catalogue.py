@@ -45,7 +45,7 @@ def find_model(name_or_folder: str | Path | None, device: str = "cpu") -> Model:
 def add_model(source: Path) -> Model:
     """Copy a model folder, or a zip of one, into the user's models, under the source's name."""
     name = source.resolve().name if source.is_dir() else source.stem
-    if name in listed_folders():
+    if name in listed_folders() or (models_folder() / name).exists():  # many disks take Cars for cars
         raise AqeError(f"There is already a model named {name!r}. Rename {source} and add it again.")
     if source.is_dir():
         return _copy_in(open_model(source), name)

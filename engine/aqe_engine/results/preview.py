@@ -14,6 +14,7 @@ from aqe_engine.results.sink import Sink
 from aqe_engine.staging import staged
 
 MAX_SIDE_PX = 4096
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
 _SUBPIXEL_BITS = 4
 _LEGEND_PX, _LEGEND_WIDTH_PX = 28, 480
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -30,7 +31,7 @@ _LEGEND = {
 
 
 def check_picture_name(path: Path) -> None:
-    if not cv2.haveImageWriter(f"picture{path.suffix}"):
+    if path.suffix.lower() not in _SUFFIXES:
         raise AqeError(f"{path.name} does not end in a picture format, such as .png or .jpg.")
 
 
