@@ -13,6 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from aqe_engine.cli.console import JsonConsole
 from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import load_network
 from aqe_training.config import Config, read_config
@@ -169,6 +170,40 @@ def test_failures_name_their_cause_and_leave_earlier_models_whole(command, tmp_p
     assert contents(earlier) == before
     _, events = aqe(*command(parent=str(earlier)))
     assert {"event": "note", "message": "Going on from step 4."} in events and events[-1]["event"] == "result"
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [("model.partial/thesis.txt", "is in the way"), ("model.partial/checkpoint.safetensors", "checkpoint is damaged")],
+)
+def test_what_lies_in_the_working_folder_is_named_and_kept(file, cause, command, tmp_path):
+    (tmp_path / "model.partial").mkdir()
+    (tmp_path / file).write_text("precious")
+    assert cause in fails(*command())
+    assert (tmp_path / file).read_text() == "precious"
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_training(data, tmp_path):
+    (tmp_path / "file").touch()
+    for name in ("train", "retrain"):
+        assert "Nothing can be written in" in fails(name, data, "-o", tmp_path / "file/model")
+
+
+def test_a_model_that_appears_during_the_run_is_not_overwritten(command, tmp_path, monkeypatch):
+    def appear(*_, **__):
+        (tmp_path / "model").mkdir(exist_ok=True)
+        (tmp_path / "model/card.json").write_text("precious")
+
+    monkeypatch.setattr(JsonConsole, "progress", appear)
+    assert "never overwritten" in fails(*command())
+    assert contents(tmp_path / "model") == {"card.json": b"precious"}
+
+
+def test_held_out_data_within_the_data_is_not_trained_on(tmp_path):
+    data = write_toy_set(tmp_path / "data", 3, 2)
+    held_out = (data / "val").rename(data / "exam")
+    succeeds("train", data, "--val", held_out, "-o", tmp_path / "model", "--config", write_config(tmp_path / "a.toml"))
+    assert "cut from 3 images" in open_model(tmp_path / "model").card.training
 
 
 @pytest.mark.parametrize("host", ["retinanet", "faster-rcnn", "roi-transformer"])

@@ -68,15 +68,25 @@ def train(data: LabelSet, output: Path, config: Config, team: Team, report: Repo
         else:
             report.warning("The data is all of one place, so none was held out and sigma is not calibrated.")
         (folder / "config.toml").write_bytes(msgspec.toml.encode(_without_nulls(config)))
+        refuse_existing_model(output)  # another run may have taken the name meanwhile
     shutil.rmtree(partial)
     return open_model(output)
 
 
 def split(data: LabelSet, seed: int) -> tuple[list[Sample], list[Sample]]:
     """Return the samples to train on and those held out: the data's own or, if it names none, some of its places."""
-    if (boxes := sum(len(sample.boxes) for sample in data.train)) < MIN_BOXES:
-        raise AqeError(f"Training needs at least {MIN_BOXES} labelled boxes, and the data holds {boxes}. Label more.")
-    return (data.train, data.val) if data.val else hold_out(data.train, seed=seed)
+    declared = set(map(_identity, data.val))  # `--val` may name a folder within the data
+    samples = [sample for sample in data.train if _identity(sample) not in declared]
+    if (boxes := sum(len(sample.boxes) for sample in samples)) < MIN_BOXES:
+        raise AqeError(
+            f"Training needs at least {MIN_BOXES} labelled boxes that are not held out, and the data has {boxes}. "
+            "Label more."
+        )
+    return (samples, data.val) if data.val else hold_out(samples, seed=seed)
+
+
+def _identity(sample: Sample) -> tuple[Path, str]:
+    return Path(sample.path).resolve(), sample.name
 
 
 def fit_network(card: Card, crops: Crops, config: Config, team: Team, report: Reporter, workspace: Path) -> Fitted:

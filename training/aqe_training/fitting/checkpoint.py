@@ -28,13 +28,19 @@ class Checkpoint:
 
     def restore(self, modules: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[int, float]:
         """Load the saved state, if there is one, and return the steps and seconds that it had taken."""
+        folder = self.path.parent
+        if any(each != self.path for each in folder.glob("[!.]*")):  # the folder is deleted when the run ends
+            raise AqeError(f"{folder} is in the way of the run's working files. Move it, or choose another name.")
         if not self.path.exists():
             return 0, 0.0
-        with safetensors.safe_open(self.path, "pt") as file:
-            facts = file.metadata()
+        try:
+            with safetensors.safe_open(self.path, "pt") as file:
+                facts = file.metadata()
+        except safetensors.SafetensorError as error:
+            raise AqeError(f"The stopped run's checkpoint is damaged. Delete {folder} and run again.") from error
         if facts["fingerprint"] != self.fingerprint:
             raise AqeError(
-                f"{self.path.parent} holds a stopped run with other data or settings. "
+                f"{folder} holds a stopped run with other data or settings. "
                 "Delete that folder, or choose another output."
             )
         groups: dict[str, dict[str, torch.Tensor]] = {}

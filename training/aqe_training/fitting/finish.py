@@ -16,6 +16,7 @@ from aqe_engine.network.equalise import equalise
 from aqe_engine.network.export import export_onnx
 from aqe_engine.network.quantise import can_quantise, export_int8
 from aqe_engine.network.weights import load_network, save_weights
+from aqe_engine.staging import refuse_unwritable
 from aqe_training.config import CropConfig
 from aqe_training.crops.source import Crops
 from aqe_training.sample import Sample
@@ -25,8 +26,10 @@ _RANGE_BATCHES = 8
 
 
 def refuse_existing_model(folder: Path) -> None:
+    """Raise unless a new model can be written to `folder`."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise AqeError(f"{folder} already exists, and a model is never overwritten. Choose another name.")
+    refuse_unwritable(folder)
 
 
 def write_model(
