@@ -220,6 +220,8 @@ def test_a_host_that_diverges_says_so(host, command):
         ({"crops": {"size_px": 100}}, "crops.size_px"),
         ({"architecture": {"resolution_deg": 7}}, "architecture.resolution_deg"),
         ({"architecture": {"backbone": "resnet51"}}, "backbone resnet51"),
+        ({"architecture": {"backbone": "test_convnext"}}, "strides 2 to 32"),
+        ({"architecture": {"backbone": "test_vit"}}, "strides 2 to 32"),
     ],
 )
 def test_a_wrong_setting_is_named(changes, cause, command):

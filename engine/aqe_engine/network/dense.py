@@ -3,12 +3,12 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from aqe_engine.models.card import Architecture
+from aqe_engine.network.backbone import create_backbone
 from aqe_engine.network.detector import PRIOR_LOGIT, BoxCode, Detector, Prediction, cell_references
 
 STRIDES = (8, 16, 32)
@@ -87,8 +87,7 @@ class DenseDetector(Detector):
     def __init__(self, architecture: Architecture, classes: int, code: BoxCode, *, imagenet: bool = False) -> None:
         super().__init__()
         self.code = code
-        self.backbone = timm.create_model(architecture.backbone, imagenet, features_only=True, out_indices=(2, 3, 4))
-        inputs = self.backbone.feature_info.channels()  # type: ignore[union-attr, operator]
+        self.backbone, inputs = create_backbone(architecture.backbone, STRIDES, imagenet)
         self.neck = Neck(inputs, architecture.widths, architecture.units)
         self.heads = nn.ModuleList(Head(w, architecture.class_kernel, classes, code.width) for w in architecture.widths)
 

@@ -4,25 +4,26 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import timm
 import torch
 from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock
 
 from aqe_engine.models.card import Architecture
+from aqe_engine.network.backbone import create_backbone
 from aqe_engine.network.detector import cell_references
 
 _ANCHOR_CELLS = 4  # the side of the smallest square anchor
 
 
 class Pyramid(nn.Module):
-    """Returns a feature map for each of the backbone's `stages`, and then those of `extra`."""
+    """Returns a feature map at each of the backbone's `strides`, and then those of `extra`."""
 
-    def __init__(self, architecture: Architecture, stages: Sequence[int], extra: ExtraFPNBlock, imagenet: bool) -> None:
+    def __init__(
+        self, architecture: Architecture, strides: Sequence[int], extra: ExtraFPNBlock, imagenet: bool
+    ) -> None:
         super().__init__()
-        self.backbone = timm.create_model(architecture.backbone, imagenet, features_only=True, out_indices=stages)
-        inputs = self.backbone.feature_info.channels()  # type: ignore[union-attr, operator]
+        self.backbone, inputs = create_backbone(architecture.backbone, strides, imagenet)
         # Without norms, timm's weights give every channel an offset larger than its signal, and heads learn slowly.
         self.fpn = FeaturePyramidNetwork(inputs, architecture.pyramid_width, extra, nn.BatchNorm2d)
 

@@ -19,7 +19,7 @@ class RetinaNet(Detector):
     def __init__(self, architecture: Architecture, classes: int, code: BoxCode, *, imagenet: bool = False) -> None:
         super().__init__()
         self.code, width = code, architecture.pyramid_width
-        self.pyramid = Pyramid(architecture, (2, 3, 4), LastLevelP6P7(width, width), imagenet)
+        self.pyramid = Pyramid(architecture, (8, 16, 32), LastLevelP6P7(width, width), imagenet)
         self.class_tower, self.box_tower = _tower(width), _tower(width)
         self.classes = _convolution(width, classes * self.anchors.a_cell, PRIOR_LOGIT)
         self.box = _convolution(width, code.width * self.anchors.a_cell)

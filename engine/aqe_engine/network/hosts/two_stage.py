@@ -48,7 +48,7 @@ class TwoStageDetector(Detector):
     def __init__(self, architecture: Architecture, classes: int, code: BoxCode, *, imagenet: bool = False) -> None:
         super().__init__()
         self.code, width = Turned(code), architecture.pyramid_width
-        self.pyramid = Pyramid(architecture, (1, 2, 3, 4), LastLevelMaxPool(), imagenet)
+        self.pyramid = Pyramid(architecture, (4, 8, 16, 32), LastLevelMaxPool(), imagenet)
         self.proposer = Proposer(width)
         self.upright = RegionHead(pool_upright, width, classes, self.code)
         is_transformer = architecture.host == "roi-transformer"
