@@ -183,6 +183,14 @@ def test_what_lies_in_the_working_folder_is_named_and_kept(file, cause, command,
     assert (tmp_path / file).read_text() == "precious"
 
 
+def test_a_gpu_with_no_room_for_the_optimiser_is_named(command, monkeypatch):
+    def step(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(torch.GradScaler, "step", step)
+    assert "Lower crops.batch" in fails(*command())
+
+
 def test_an_output_that_cannot_be_written_is_refused_before_training(data, tmp_path):
     (tmp_path / "file").touch()
     for name in ("train", "retrain"):

@@ -22,7 +22,7 @@ from aqe_training.config import Config
 from aqe_training.crops.source import Crops
 from aqe_training.evaluation import evaluate
 from aqe_training.fitting.devices import Team
-from aqe_training.fitting.loop import Fitted
+from aqe_training.fitting.loop import Fitted, naming_a_full_gpu
 from aqe_training.sample import LabelSet
 from aqe_training.training import fingerprint, fit_network, new_card, split
 
@@ -58,7 +58,8 @@ class Runs:
         self._report.note(f"Training {folder.name}.")
         card = new_card(folder.name, self._crops.card.names, self._crops.samples, config)
         self._crops.seed, pace, partial = config.seed, _Pace(self._report), Path(f"{folder}.partial")
-        self._crops.batch(0)  # decodes the imagery, which is no part of any one run's time
+        with naming_a_full_gpu():
+            self._crops.batch(0)  # decodes the imagery, which is no part of any one run's time
         fitted = fit_network(card, self._crops, config, self._team, pace, partial)
         with staged(folder) as stand_in:
             stand_in.mkdir()

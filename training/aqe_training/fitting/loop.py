@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 import torch
@@ -38,6 +40,15 @@ class Fitted(NamedTuple):
     seconds: float
 
 
+@contextmanager
+def naming_a_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise FitError("The GPU ran out of memory.", "Lower crops.batch or crops.memory_gb in the config.") from error
+
+
+@naming_a_full_gpu()
 def fit(
     objective: nn.Module,
     crops: Crops,
@@ -68,15 +79,10 @@ def fit(
     while (progress := team.agree(max(step / most_steps, seconds / most_seconds))) < 1:
         for group in optimiser.param_groups:
             group["lr"] = group["peak_rate"] * rate_factor(step, progress, settings)
-        try:
-            batch = crops.batch(step)
-            with torch.autocast(device.type, dtype, enabled=dtype is not None):
-                loss = forward(batch)
-            scaler.scale(loss).backward()
-        except torch.OutOfMemoryError as error:
-            raise FitError(
-                "The GPU ran out of memory.", "Lower crops.batch or crops.memory_gb in the config."
-            ) from error
+        batch = crops.batch(step)
+        with torch.autocast(device.type, dtype, enabled=dtype is not None):
+            loss = forward(batch)
+        scaler.scale(loss).backward()
         scaler.unscale_(optimiser)
         nn.utils.clip_grad_norm_(objective.parameters(), settings.clip_norm)
         scaler.step(optimiser)
