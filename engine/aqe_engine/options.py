@@ -8,7 +8,8 @@ import msgspec
 
 from aqe_engine.errors import AqeError
 
-DEVICES = ("auto", "cpu", "cuda", "mps")
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["auto", "float32"]
 MIN_SCORE = 0.3
 TILE_PX = 2048
 
@@ -24,8 +25,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     bands: tuple[int, ...] | None = None
     crs: str | None = None
     gsd: float | None = None
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    precision: Literal["auto", "float32"] = "auto"
+    device: Device = "auto"
+    precision: Precision = "auto"
     tile_size: int = TILE_PX
     thorough: bool = False
     size_limits: bool = True

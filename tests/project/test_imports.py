@@ -1,9 +1,11 @@
 """Imports point one way, as docs/architecture.md draws them."""
 
 import ast
+import subprocess
 import sys
 
 import pytest
+
 from support.places import ROOT
 
 # A module may import from its own layer and from those before it.
@@ -15,6 +17,16 @@ ENGINE_LAYERS = [
     {"search", "results"},
     {"job", "errands"},
     {"api", "cli", "__init__", "__main__"},
+]
+TRAINING_LAYERS = [
+    {"__init__", "config", "sample"},
+    {"labels"},
+    {"export", "evaluation"},
+    {"crops"},
+    {"objectives", "fitting"},
+    {"training"},
+    {"retraining", "ablation"},
+    {"cli"},
 ]
 
 
@@ -44,11 +56,28 @@ def test_packages_do_not_import_what_depends_on_them(package, forbidden):
     assert [(path, name) for path, name in imports(package) if name.split(".")[0] in forbidden] == []
 
 
-def test_the_engine_is_layered():
-    layer = {name: index for index, names in enumerate(ENGINE_LAYERS) for name in names}
+@pytest.mark.parametrize(
+    ("package", "layers"), [("engine/aqe_engine", ENGINE_LAYERS), ("training/aqe_training", TRAINING_LAYERS)]
+)
+def test_packages_are_layered(package, layers):
+    layer = {name: index for index, names in enumerate(layers) for name in names}
+    prefix = f"{package.split('/')[1]}."
     upward = [
         (path, name)
-        for path, name in imports("engine/aqe_engine")
-        if name.startswith("aqe_engine.") and layer[name.split(".")[1]] > layer[path.parts[0].removesuffix(".py")]
+        for path, name in imports(package)
+        if name.startswith(prefix) and layer[name.split(".")[1]] > layer[path.parts[0].removesuffix(".py")]
     ]
     assert upward == []
+
+
+def test_labels_export_and_evaluation_need_no_torch():
+    modules = [
+        "cli.evaluate",
+        "cli.export",
+        "export.chip_set",
+        "labels.layer",
+        "evaluation.report",
+        "evaluation.calibration",
+    ]
+    program = f"import sys, {', '.join(f'aqe_training.{name}' for name in modules)}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).strip() == "False"

@@ -8,18 +8,11 @@ from typing import Any
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
+from aqe_engine.cli.parameters import PATH, device_option, model_option, overwrite_option, precision_option
 from aqe_engine.cli.standby import import_engine
 from aqe_engine.errors import AqeError
-from aqe_engine.options import DEVICES, MIN_SCORE, TILE_PX, parse_options
+from aqe_engine.options import MIN_SCORE, TILE_PX, parse_options
 
-_PATH = click.Path(path_type=Path)
-
-model_option = click.option("--model", metavar="NAME|DIR", help="[default: fast; on a GPU, accurate once added]")
-device_option = click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
-precision_option = click.option(
-    "--precision", type=click.Choice(["auto", "float32"]), default="auto", help="auto: int8 or float16."
-)
-overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 _area_option = click.option("--area", metavar="VECTOR", help="Only within this file's polygons.")
 
 
@@ -37,9 +30,9 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
-@click.option("-o", "--output", type=_PATH, required=True, help="A .gpkg, .geojson, .shp, .fgb, .kml or .csv file.")
+@click.option("-o", "--output", type=PATH, required=True, help="A .gpkg, .geojson, .shp, .fgb, .kml or .csv file.")
 @click.option("--format", "kind", type=click.Choice(["dota"]), help="Make the output a folder of DOTA text files.")
-@click.option("--preview", type=_PATH, metavar="PNG", help="Also draw the boxes on the imagery.")
+@click.option("--preview", type=PATH, metavar="PNG", help="Also draw the boxes on the imagery.")
 @click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="Leave out weaker boxes.")
 @click.option("--candidate-score", type=float, help="Keep weaker boxes down to this, apart, for a review's sweep.")
 @click.option("--classes", metavar="A,B", help="Only these classes.")
@@ -83,7 +76,7 @@ def detect(
 
 @click.command()
 @click.argument("raster")
-@click.option("-o", "--output", type=_PATH, required=True, help="The .gpkg file to make.")
+@click.option("-o", "--output", type=PATH, required=True, help="The .gpkg file to make.")
 @_reading_options
 @with_console
 def new(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
@@ -97,7 +90,7 @@ def new(console: Console, raster: str, output: Path, overwrite: bool, **options:
 
 @click.command()
 @click.argument("raster")
-@click.option("-o", "--output", type=_PATH, required=True, help="A .tif file, georeferenced, or a .png or .jpg.")
+@click.option("-o", "--output", type=PATH, required=True, help="A .tif file, georeferenced, or a .png or .jpg.")
 @_area_option
 @_reading_options
 @with_console

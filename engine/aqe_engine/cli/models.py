@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from aqe_engine.cli.console import Console, with_console
+from aqe_engine.cli.parameters import PATH
 from aqe_engine.errors import AqeError
 
 
@@ -40,7 +41,7 @@ def models(console: Console) -> None:
 
 
 @models.command()
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=PATH)
 @with_console
 def add(console: Console, path: Path) -> None:
     """Copy a model folder, or a zip of one, to where it can be used by name."""

@@ -44,7 +44,7 @@ class Scene:
         dataset = source.dataset
         self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
         if source.crs and view.gsd_m:
-            x, y = (nearest_step(1 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m) for m in _pixel_m(source))
+            x, y = (nearest_step(1 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m) for m in source.pixel_m())
             self._step = (x, y)
         self._size = dataset.width, dataset.height
         self.width, self.height = (max(1, size // step) for size, step in zip(self._size, self._step, strict=True))
@@ -141,7 +141,7 @@ def open_scene(
         with naming_the_damage(source, Window(0, 0, source.dataset.width, source.dataset.height)):
             view = choose_radiometry(source.file, name, bands, report)
         if source.crs:
-            gsd_m = choose_gsd(name, max(_pixel_m(source)), suits_m, gsd_m, report)
+            gsd_m = choose_gsd(name, max(source.pixel_m()), suits_m, gsd_m, report)
         elif source.file.transform.is_identity:
             report.warning(f"{name} has no georeferencing, so its boxes are in pixel coordinates.")
         else:
@@ -153,7 +153,3 @@ def open_scene(
         source.close()
         source = Source(source.path, crs, masked=False)
     return Scene(path, replace(view, gsd_m=gsd_m, crs=crs), source)
-
-
-def _pixel_m(source: Source) -> list[float]:
-    return np.hypot(*source.pixel_on_ground().T).tolist()

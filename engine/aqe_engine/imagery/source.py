@@ -98,6 +98,10 @@ class Source:
         centre = t @ (self.dataset.width / 2, self.dataset.height / 2)
         return on_ground(self.crs.to_wkt(), np.array([centre]), np.array([[[t.a, t.d], [t.b, t.e]]]))[0]
 
+    def pixel_m(self) -> list[float]:
+        """Return the central pixel's width and height on the ground."""
+        return np.hypot(*self.pixel_on_ground().T).tolist()
+
     def to_file_pixels(self, points: Array) -> Array:
         """Return (n, 2) points in the dataset's pixels as points in the file's."""
         if self.dataset is self.file or not len(points):

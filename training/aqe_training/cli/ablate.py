@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from aqe_engine.cli.console import Console, with_console
-from aqe_engine.cli.detect import device_option
+from aqe_engine.cli.parameters import PATH, device_option
 from aqe_training.ablation.rows import TITLES
-from aqe_training.cli.train import PATH, read_data, val_option
+from aqe_training.cli.train import read_data, val_option
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
-from aqe_engine.cli.detect import device_option, model_option, overwrite_option, precision_option
+from aqe_engine.cli.parameters import PATH, device_option, model_option, overwrite_option, precision_option
 from aqe_engine.cli.standby import import_engine
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, parse_options
@@ -14,9 +14,9 @@ from aqe_engine.staging import check_output, staged
 
 
 @click.command()
-@click.argument("data", type=click.Path(path_type=Path))
+@click.argument("data", type=PATH)
 @model_option
-@click.option("--report", type=click.Path(path_type=Path), metavar="HTML", help="Also write curves and mistakes.")
+@click.option("--report", type=PATH, metavar="HTML", help="Also write curves and mistakes.")
 @click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="For all figures but AP.")
 @click.option("--thorough", is_flag=True, help="Search as `aqe detect --thorough` does.")
 @device_option

@@ -5,16 +5,16 @@ from pathlib import Path
 import click
 
 from aqe_engine.cli.console import Console, with_console
-from aqe_engine.cli.detect import overwrite_option
+from aqe_engine.cli.parameters import PATH, overwrite_option
 from aqe_engine.cli.standby import import_engine
 
 
 @click.command()
-@click.argument("review", type=click.Path(path_type=Path), metavar="REVIEW.gpkg")
+@click.argument("review", type=PATH, metavar="REVIEW.gpkg")
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
+    type=PATH,
     required=True,
     help="A .geojson, .gpkg, .shp, .fgb, .kml or .csv file, or a folder for chips.",
 )

@@ -5,10 +5,9 @@ from pathlib import Path
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
-from aqe_engine.cli.detect import device_option
+from aqe_engine.cli.parameters import PATH, device_option
 from aqe_training.retraining.time_limit import TimeLimit
 
-_PATH = click.Path(path_type=Path)
 _MOST_MINUTES = 7 * 24 * 60
 _VERDICTS = {
     "better": "The new model is better.",
@@ -18,8 +17,8 @@ _VERDICTS = {
 
 
 @click.command()
-@click.argument("data", type=_PATH, nargs=-1, required=True)
-@click.option("-o", "--output", type=_PATH, required=True, metavar="DIR", help="The model folder to make.")
+@click.argument("data", type=PATH, nargs=-1, required=True)
+@click.option("-o", "--output", type=PATH, required=True, metavar="DIR", help="The model folder to make.")
 @click.option("--model", metavar="NAME|DIR", help="The model to start from. [default: as for detect]")
 @click.option(
     "--minutes",

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
-from aqe_engine.cli.detect import device_option
+from aqe_engine.cli.parameters import PATH, device_option
 
 if TYPE_CHECKING:
     from aqe_engine.reporting import Reporter
     from aqe_training.sample import LabelSet
 
-PATH = click.Path(path_type=Path)
 val_option = click.option(
     "--val", type=PATH, metavar="DATA", help="Held-out data. [default: DATA's own, or a fifth of it]"
 )

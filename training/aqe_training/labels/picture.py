@@ -29,7 +29,7 @@ def place_of(stem: str) -> str:
 
 def own_grid(image: str | Path, source: Source) -> Scene:
     """Return the grid that a sample without a view is read on, without the cost of choosing bands and a stretch."""
-    gsd_m = float(np.hypot(*source.pixel_on_ground().T).max()) if source.crs else None
+    gsd_m = max(source.pixel_m()) if source.crs else None
     return Scene(image, View((1,), gsd_m=gsd_m), source)
 
 
