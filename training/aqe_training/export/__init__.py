@@ -28,7 +28,7 @@ def export_review(review: Path, output: Path, kind: str | None, report: Reporter
         raise AqeError(f"Name a file, such as {output.stem or 'boxes'}.geojson, or give --format dota or yolo-obb.")
     if driver_for(output) != "GeoJSON" and kind == "geojson":
         raise AqeError(f"--format geojson needs a name that ends in .geojson, not {output.name}.")
+    ((total, rejected),) = query(review, "SELECT count(*), total(status = 'rejected') FROM detections")
     with naming_write_failures(output), staged(output) as path:
         write_boxes(review, path)
-    ((total, rejected),) = query(review, "SELECT count(*), total(status = 'rejected') FROM detections")
     return Exported(total - int(rejected), +Counter(rejected=int(rejected)))
