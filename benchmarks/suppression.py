@@ -13,7 +13,7 @@ from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.geometry.nms import MAX_IOU, leaders, rank
 
 CANDIDATES_A_CAR = 5
-MOST_FOR_MMCV = 100_000  # its time grows with the square
+MOST_FOR_MMCV = 10_000  # its time grows with the square, to many minutes for 100,000
 
 
 def car_park(count: int) -> Array:

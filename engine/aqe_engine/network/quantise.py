@@ -31,7 +31,7 @@ from aqe_engine.staging import staged
 _TRUNK = ("backbone", "neck", "tower")
 _OPERATORS = {"Conv", "Relu", "Add", "MaxPool", "Resize", "Concat", "Transpose", "Reshape"}
 _GREY = 116
-_HEADROOM = 1.3
+_BACKBONE_HEADROOM, _HEADROOM = 1.2, 2.5
 
 
 def can_quantise(architecture: Architecture) -> bool:
@@ -162,15 +162,17 @@ def _trunk(graph: onnx.ModelProto) -> list[onnx.NodeProto]:
 def _ranges(
     graph: onnx.ModelProto, tensors: list[str], pictures: Array, inherited: dict[str, Array]
 ) -> dict[str, list[dict[str, Array]]]:
-    """Return each tensor's range: its extremes, but only a little beyond those of the median picture.
+    """Return each tensor's range: its extremes, but not far beyond those of the median picture.
 
-    Flat black drives some layers ten times further than any imagery does.
+    Flat black drives some of the backbone ten times further than any imagery does, and a wide range there blurs every
+    box. After the backbone it is the reverse: the rare peaks are large objects.
     """
     probed = copy.deepcopy(graph)
     probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
     session = onnxruntime.InferenceSession(probed.SerializeToString(), providers=["CPUExecutionProvider"])
     reach = np.array([[(-a.min(), a.max()) for a in session.run(tensors, _feed(picture))] for picture in pictures])
-    reach = np.minimum(reach.max(0), _HEADROOM * np.median(reach, axis=0)).clip(0)
+    headroom = np.array([[_BACKBONE_HEADROOM if "backbone" in name else _HEADROOM] for name in tensors])
+    reach = np.minimum(reach.max(0), headroom * np.median(reach, axis=0)).clip(0)
     return {
         name: [{key: inherited[f"{name}_{key}"] for key in ("scale", "zero_point")}]
         if f"{name}_scale" in inherited

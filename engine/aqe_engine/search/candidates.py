@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.geometry.fusion import fused
 from aqe_engine.geometry.nms import MAX_IOU, leaders, rank
@@ -20,6 +21,8 @@ _WHOLE_BONUS = 0.15  # in rank, for each doubling of a large box's length
 
 def as_detections(rows: Array, card: Card) -> Array:
     """Return the rows of `Detector.select` as detections of their best class."""
+    if rows.shape[1] != 9 + len(card.classes):
+        raise AqeError(f"The card of {card.name} does not list the classes of its network. Copy the model again.")
     detections = np.zeros(len(rows), DETECTION)
     detections["box"], detections["sigma_rad"] = rows[:, 3:8], rows[:, 8] * card.sigma_scale
     detections["label"] = rows[:, 9:].argmax(1)

@@ -40,13 +40,21 @@ def choose_device(asked: str) -> str:
     if asked == "cpu" or (asked == "auto" and not (has_torch() and shutil.which("nvidia-smi"))):
         return "cpu"
     require_torch("A GPU")
+    if asked == "auto":
+        return "cuda" if _computes("cuda") else "cpu"
+    if not _computes(asked):
+        raise AqeError(f"torch finds no {asked} device that it can use here. Use --device cpu, or see `aqe doctor`.")
+    return asked
+
+
+def _computes(device: str) -> bool:
+    """torch also calls a GPU available that is too old for its kernels, so this runs one."""
     import torch
 
-    if asked == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if not torch.get_device_module(asked).is_available():
-        raise AqeError(f"torch finds no {asked} device here. Use --device cpu, or see `aqe doctor`.")
-    return asked
+    try:
+        return torch.get_device_module(device).is_available() and bool(torch.ones(1, device=device).add(1).cpu())
+    except RuntimeError:
+        return False
 
 
 def load_runner(model: Model, device: str, precision: str, streams: int) -> Runner:

@@ -18,7 +18,10 @@ class TorchRunner:
         self._network, self._device = load_network(model), torch.device(device)
         fold_batch_norm(self._network)
         dtype = torch.float16 if half else torch.float32
-        self._network.to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        try:
+            self._network.to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        except torch.OutOfMemoryError as error:
+            raise AqeError("The GPU has no room for the model. Free some, or use --device cpu.") from error
         self._batch = 64
         self._turn = threading.Lock()
 
