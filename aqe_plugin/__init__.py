@@ -6,6 +6,6 @@ from qgis.gui import QgisInterface
 
 
 def classFactory(iface: QgisInterface | None) -> object:
-    from .plugin import Plugin
+    from aqe_plugin.plugin import Plugin
 
     return Plugin(iface)

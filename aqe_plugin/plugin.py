@@ -8,9 +8,10 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QIcon
 from qgis.PyQt.QtWidgets import QAction
 
-from .algorithms.provider import Provider
-from .dock.dock import Dock
-from .paths import ICON
+from aqe_plugin.algorithms.provider import Provider
+from aqe_plugin.dock.dock import Dock
+from aqe_plugin.dock.exit_guard import ExitGuard
+from aqe_plugin.paths import ICON
 
 
 class Plugin:
@@ -37,10 +38,13 @@ class Plugin:
         self.dock.setToggleVisibilityAction(self.action)
         self.iface.addToolBarIcon(self.action)
         self.iface.rasterMenu().addAction(self.action)
+        self.exit_guard = ExitGuard(self.dock.retrain.panel)
+        self.iface.registerApplicationExitBlocker(self.exit_guard)
 
     def unload(self) -> None:
         QgsApplication.processingRegistry().removeProvider(self.provider)
         if self.dock is not None:
+            self.iface.unregisterApplicationExitBlocker(self.exit_guard)
             self.iface.removeToolBarIcon(self.action)
             self.iface.rasterMenu().removeAction(self.action)
             self.iface.removeDockWidget(self.dock)

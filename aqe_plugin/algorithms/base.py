@@ -14,11 +14,11 @@ from qgis.core import (
 )
 from qgis.PyQt.QtGui import QIcon
 
-from ..engine.environment import engine_python
-from ..engine.process import EngineJob, shell_line
-from ..errors import Refusal
-from ..paths import ICON
-from ..wording import describe_progress
+from aqe_plugin.engine.environment import engine_python
+from aqe_plugin.engine.process import EngineJob, shell_line
+from aqe_plugin.errors import Refusal
+from aqe_plugin.paths import ICON
+from aqe_plugin.wording import describe_progress
 
 Values = dict[str, Any]
 

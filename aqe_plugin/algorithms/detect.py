@@ -23,13 +23,13 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import Qt
 
-from ..errors import Refusal
-from ..imagery.area import area_on
-from ..imagery.online import fetch
-from ..imagery.search import finding_arguments, prepare_search
-from ..review.style import style_detections
-from ..wording import describe_detection
-from .base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.errors import Refusal
+from aqe_plugin.imagery.area import area_on
+from aqe_plugin.imagery.online import fetch
+from aqe_plugin.imagery.search import finding_arguments, prepare_search
+from aqe_plugin.review.style import style_detections
+from aqe_plugin.wording import describe_detection
 
 
 class Detect(EngineAlgorithm):

@@ -13,11 +13,11 @@ from qgis.core import (
     QgsProcessingParameterVectorLayer,
 )
 
-from ..errors import Refusal
-from ..export_formats import TRAINING_FORMATS, VECTOR_FORMATS
-from ..imagery.source import file_of
-from ..wording import describe_export
-from .base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.errors import Refusal
+from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS
+from aqe_plugin.layer_files import saved_file
+from aqe_plugin.wording import describe_export
 
 
 class _Export(EngineAlgorithm):
@@ -30,7 +30,7 @@ class _Export(EngineAlgorithm):
         layer = self.parameterAsVectorLayer(values, "INPUT", context)
         if layer is None:
             raise Refusal(self.invalidSourceError(values, "INPUT"))
-        return ["export", str(file_of(layer)), "-o", self.parameterAsFileOutput(values, "OUTPUT", context)]
+        return ["export", saved_file(layer), "-o", self.parameterAsFileOutput(values, "OUTPUT", context)]
 
     def processAlgorithm(
         self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback

@@ -5,10 +5,10 @@ from __future__ import annotations
 from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
-from ..paths import ICON
-from .detect import Detect
-from .export import ExportResults, ExportTrainingData
-from .training import Evaluate, Retrain
+from aqe_plugin.algorithms.detect import Detect
+from aqe_plugin.algorithms.export import ExportResults, ExportTrainingData
+from aqe_plugin.algorithms.training import Evaluate, Retrain
+from aqe_plugin.paths import ICON
 
 
 class Provider(QgsProcessingProvider):

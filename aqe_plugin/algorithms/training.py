@@ -17,9 +17,9 @@ from qgis.core import (
     QgsProcessingParameterVectorLayer,
 )
 
-from ..errors import Refusal
-from ..imagery.source import file_of
-from .base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.errors import Refusal
+from aqe_plugin.layer_files import saved_file
 
 _POLYGONS = QgsProcessing.SourceType.TypeVectorPolygon
 
@@ -48,7 +48,7 @@ class Retrain(EngineAlgorithm):
         self.addOutput(QgsProcessingOutputString("VERDICT", "Verdict"))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        data = sorted({str(file_of(layer)) for layer in self.parameterAsLayerList(values, "REVIEWS", context)})
+        data = sorted({saved_file(layer) for layer in self.parameterAsLayerList(values, "REVIEWS", context)})
         if folder := self.parameterAsFile(values, "FOLDER", context):
             data.append(folder)
         if not data:
@@ -86,7 +86,7 @@ class Evaluate(EngineAlgorithm):
         if (review is None) == (not folder):
             raise Refusal("Give either a review or a folder of labelled images.")
         self._report = self.parameterAsFileOutput(values, "OUTPUT", context)
-        data = folder or str(file_of(review))
+        data = folder or saved_file(review)
         return ["evaluate", data, "--report", self._report, *self.model_arguments(values, context)]
 
     def processAlgorithm(

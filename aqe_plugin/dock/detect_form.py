@@ -8,14 +8,15 @@ from qgis.core import QgsFeatureRequest, QgsGeometry, QgsMapLayerProxyModel, Qgs
 from qgis.gui import QgsCheckableComboBox, QgsFileWidget, QgsMapCanvas, QgsMapLayerComboBox
 from qgis.PyQt.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QWidget
 
-from ..engine.client import Engine
-from ..errors import Refusal
-from ..imagery.area import area_on
-from ..imagery.online import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_download
-from ..imagery.source import is_online
-from ..paths import results_folder, unused_path
-from .model_box import ModelBox
-from .widgets import Form, Text, narrow
+from aqe_plugin.dock.model_box import ModelBox
+from aqe_plugin.dock.widgets import Form, Text, narrow
+from aqe_plugin.engine.client import Engine
+from aqe_plugin.errors import Refusal
+from aqe_plugin.imagery.area import area_on
+from aqe_plugin.imagery.online import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_download
+from aqe_plugin.imagery.source import is_online
+from aqe_plugin.paths import results_folder, unused_path
+from aqe_plugin.shapes import visible_ground
 
 WHOLE_LAYER, MAP_VIEW, POLYGONS, SELECTED_POLYGONS = range(4)
 
@@ -87,9 +88,7 @@ class DetectForm(QWidget):
             return None
         if choice == MAP_VIEW:
             view = self._canvas.mapSettings()
-            corners = view.visiblePolygon()
-            corners.append(corners.first())
-            return area_on(self.layer(), [QgsGeometry.fromQPolygonF(corners)], view.destinationCrs())
+            return area_on(self.layer(), [visible_ground(view)], view.destinationCrs())
         source = self.polygons.currentLayer()
         if source is None:
             raise Refusal("The project has no polygon layer. Add one, or choose another area.")

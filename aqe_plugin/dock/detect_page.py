@@ -5,26 +5,26 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Callable
 
-from qgis.core import QgsProcessingUtils, QgsProject, QgsRasterLayer
+from qgis.core import QgsMapLayer, QgsProcessingUtils, QgsProject, QgsRasterLayer
 from qgis.gui import QgisInterface
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QApplication, QMenu, QPushButton, QVBoxLayout, QWidget
 
-from ..engine.client import Engine
-from ..engine.environment import engine_python
-from ..engine.process import engine_command, shell_line
-from ..errors import Refusal
-from ..imagery.download_job import DownloadJob
-from ..imagery.sample import sample_layer
-from ..imagery.search import Search, finding_arguments, prepare_search
-from ..imagery.source import is_online
-from ..paths import unused_path
-from ..review.page import ReviewPage
-from ..wording import describe_detection
-from .detect_form import REVIEW_PROPERTY, WHOLE_LAYER, DetectForm
-from .job_panel import JobPanel
-from .runs import Run, stopped_runs
-from .widgets import Text, button, row
+from aqe_plugin.dock.detect_form import REVIEW_PROPERTY, WHOLE_LAYER, DetectForm
+from aqe_plugin.dock.job_panel import JobPanel
+from aqe_plugin.dock.runs import Run, stopped_runs
+from aqe_plugin.dock.widgets import Text, button, row
+from aqe_plugin.engine.client import Engine
+from aqe_plugin.engine.environment import engine_python
+from aqe_plugin.engine.process import engine_command, shell_line
+from aqe_plugin.errors import Refusal
+from aqe_plugin.imagery.download_job import DownloadJob
+from aqe_plugin.imagery.sample import sample_layer
+from aqe_plugin.imagery.search import Search, finding_arguments, prepare_search
+from aqe_plugin.imagery.source import is_online
+from aqe_plugin.paths import unused_path
+from aqe_plugin.review.page import ReviewPage
+from aqe_plugin.wording import describe_detection
 
 
 class DetectPage(QWidget):
@@ -61,6 +61,8 @@ class DetectPage(QWidget):
         self.panel.busy_changed.connect(self._refresh)
         self.form.raster.layerChanged.connect(self._refresh)
         review.review_changed.connect(self._refresh)
+        iface.currentLayerChanged.connect(self._follow_layer)
+        self._follow_layer(iface.activeLayer())
         self._refresh()
 
     def detect(self) -> None:
@@ -100,7 +102,12 @@ class DetectPage(QWidget):
             output = self._fresh_output()
             arguments = self._arguments("detect", self._prepare(output), output)
             QApplication.clipboard().setText(shell_line(engine_command(engine_python(), arguments)))
-            self.panel.status.say("The command is on the clipboard.")
+            self.panel.status.say(f"The command is on the clipboard. It writes {output}")
+
+    def _follow_layer(self, layer: QgsMapLayer | None) -> None:
+        """The raster that was just opened or clicked is the one that Run is expected to search."""
+        if isinstance(layer, QgsRasterLayer) and self.panel.job is None:
+            self.form.raster.setLayer(layer)
 
     def _fresh_output(self) -> Path:
         """The engine never writes to a review that exists; QGIS merges a fresh file into it."""
@@ -166,9 +173,11 @@ class DetectPage(QWidget):
             raise Refusal(f"The result could not be shown, but it is safe in {output}")
         if output != review:
             output.unlink()
+        self._review.bring_into_view()
         self.form.output.setFilePath("")
         if "counts" in result:
-            self.panel.status.say(f"{describe_detection(result)}\nSaved as {review.name} in {review.parent.name}.")
+            place = f"Saved as {review.name}, in the folder “{review.parent.name}”."
+            self.panel.status.say(f"{describe_detection(result)}\n{place}")
         else:
             self.review_wanted.emit()
 

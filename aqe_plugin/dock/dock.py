@@ -6,15 +6,15 @@ from qgis.gui import QgisInterface, QgsDockWidget
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QStackedWidget, QTabWidget
 
-from ..engine.client import Engine
-from ..job import Job
-from ..review.page import ReviewPage
-from .detect_page import DetectPage
-from .export_dialog import ExportDialog
-from .models_page import ModelsPage
-from .retrain_page import RetrainPage
-from .setup_page import SetupPage
-from .widgets import scrolling
+from aqe_plugin.dock.detect_page import DetectPage
+from aqe_plugin.dock.export_dialog import ExportDialog
+from aqe_plugin.dock.models_page import ModelsPage
+from aqe_plugin.dock.retrain_page import RetrainPage
+from aqe_plugin.dock.setup_page import SetupPage
+from aqe_plugin.dock.widgets import scrolling
+from aqe_plugin.engine.client import Engine
+from aqe_plugin.job import Job
+from aqe_plugin.review.page import ReviewPage
 
 DETECT, REVIEW, RETRAIN, MODELS = range(4)
 
@@ -30,6 +30,7 @@ class Dock(QgsDockWidget):
         self.retrain = RetrainPage(self.engine)
         self.models = ModelsPage(self.engine)
         self._setup_asked_for = False
+        self._page_after_setup = DETECT
 
         self._first_page = QStackedWidget()
         self._first_page.addWidget(scrolling(self.detect))
@@ -44,7 +45,7 @@ class Dock(QgsDockWidget):
 
         self.engine.changed.connect(self._refresh)
         self.tabs.currentChanged.connect(self._give_review_the_keys)
-        self.detect.review_wanted.connect(lambda: self.tabs.setCurrentIndex(REVIEW))
+        self.detect.review_wanted.connect(self._begin_review)
         self.review.review_changed.connect(self._offer_review_for_training)
         self.review.export_requested.connect(self._export)
         self.retrain.torch_wanted.connect(self._show_setup)
@@ -70,6 +71,13 @@ class Dock(QgsDockWidget):
         self._first_page.setCurrentIndex(0 if ready and not self._setup_asked_for else 1)
         for page in (RETRAIN, MODELS):
             self.tabs.setTabEnabled(page, ready)
+        if ready and not self._setup_asked_for and self._page_after_setup != DETECT:
+            self.tabs.setCurrentIndex(self._page_after_setup)
+            self._page_after_setup = DETECT
+
+    def _begin_review(self) -> None:
+        self.tabs.setCurrentIndex(REVIEW)
+        self.review.begin()
 
     def _give_review_the_keys(self, page: int) -> None:
         if page == REVIEW:
@@ -77,6 +85,7 @@ class Dock(QgsDockWidget):
 
     def _show_setup(self) -> None:
         self._setup_asked_for = True
+        self._page_after_setup = self.tabs.currentIndex()
         self.tabs.setCurrentIndex(DETECT)
         self._refresh()
 

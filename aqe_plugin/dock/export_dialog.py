@@ -7,13 +7,14 @@ from pathlib import Path
 from qgis.gui import QgsFileWidget
 from qgis.PyQt.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QMessageBox, QVBoxLayout, QWidget
 
-from ..engine.client import Engine
-from ..errors import Refusal
-from ..export_formats import TRAINING_FORMATS, VECTOR_FORMATS
-from ..paths import unused_path
-from ..wording import describe_export
-from .job_panel import JobPanel
-from .widgets import Form, Text, button
+from aqe_plugin.dock.job_panel import JobPanel
+from aqe_plugin.dock.widgets import Form, Text, button
+from aqe_plugin.engine.client import Engine
+from aqe_plugin.errors import Refusal
+from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS
+from aqe_plugin.layer_files import saved
+from aqe_plugin.paths import unused_path
+from aqe_plugin.wording import describe_export
 
 
 class ExportDialog(QDialog):
@@ -78,7 +79,7 @@ class ExportDialog(QDialog):
                 if output.exists() and not self._may_replace():
                     return
                 options = ["--overwrite"] if output.exists() else []
-            job = self._engine.run(["export", str(self._review), "-o", str(output), *options])
+            job = self._engine.run(["export", saved(self._review), "-o", str(output), *options])
             self.panel.follow(job, "Exporting", lambda result: self.panel.status.say(describe_export(result)))
 
     def _may_replace(self) -> bool:

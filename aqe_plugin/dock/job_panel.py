@@ -9,10 +9,10 @@ from typing import Any, Callable
 from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QProgressBar, QVBoxLayout, QWidget
 
-from ..errors import Refusal
-from ..job import Job
-from ..wording import describe_progress
-from .widgets import Text, button, row
+from aqe_plugin.dock.widgets import Text, button, row
+from aqe_plugin.errors import Refusal
+from aqe_plugin.job import Job
+from aqe_plugin.wording import describe_progress
 
 # Tints rather than colours, so that the theme's own text stays readable on them.
 _BANNER = "QLabel {{ background: rgba({0}, 45); border-left: 3px solid rgb({0}); padding: 5px; }}"
@@ -85,7 +85,9 @@ class JobPanel(QWidget):
         self.busy_changed.emit(self.job is not None)
 
     def _show_progress(self, title: str, event: dict[str, Any]) -> None:
-        self.bar.setRange(0, 1000 if event["total"] else 0)
-        if event["total"]:
+        # A bar that stands empty or full between two stages would look like a hang.
+        under_way = 0 < event["done"] < event["total"]
+        self.bar.setRange(0, 1000 if under_way else 0)
+        if under_way:
             self.bar.setValue(round(1000 * event["done"] / event["total"]))
         self.status.say(describe_progress(event) if event["total"] else f"{title}: {event['stage']}")

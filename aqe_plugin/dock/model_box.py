@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from qgis.PyQt.QtWidgets import QComboBox
 
-from ..engine.client import Engine
-from .widgets import narrow
+from aqe_plugin.dock.widgets import narrow
+from aqe_plugin.engine.client import Engine
 
 
 class ModelBox(QComboBox):

@@ -7,9 +7,9 @@ from typing import Any
 from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QFileDialog, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
-from ..engine.client import Engine
-from .job_panel import JobPanel
-from .widgets import Text, button, row
+from aqe_plugin.dock.job_panel import JobPanel
+from aqe_plugin.dock.widgets import Text, button, row
+from aqe_plugin.engine.client import Engine
 
 
 class ModelsPage(QWidget):

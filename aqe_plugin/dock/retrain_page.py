@@ -20,13 +20,15 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
-from ..engine.client import Engine
-from ..errors import Refusal
-from ..paths import results_folder, unused_path
-from .job_panel import JobPanel
-from .loss_plot import LossPlot
-from .model_box import ModelBox
-from .widgets import Form, Text, button, row
+from aqe_plugin.dock.job_panel import JobPanel
+from aqe_plugin.dock.loss_plot import LossPlot
+from aqe_plugin.dock.model_box import ModelBox
+from aqe_plugin.dock.widgets import Form, Text, button, row
+from aqe_plugin.engine.client import Engine
+from aqe_plugin.errors import Refusal
+from aqe_plugin.layer_files import saved
+from aqe_plugin.paths import results_folder, unused_path
+from aqe_plugin.review.core.review import is_untouched
 
 _VERDICTS = {
     "better": "The new model is better.",
@@ -68,6 +70,7 @@ class RetrainPage(QWidget):
         fields.add(Text("Learn from these reviews and labelled folders:"))
         fields.add(self.data)
         fields.add(row(self.add_review_button, self.add_folder_button))
+        fields.add(Text("A new class is learnt only if some ground is checked for it: Review → Sweep.", small=True))
         fields.add(ModelBox(engine), "Start from")
         fields.add(self.name, "New name")
         fields.add(self.minutes, "Time")
@@ -105,14 +108,19 @@ class RetrainPage(QWidget):
                 raise Refusal("There is nothing to learn from. Review some boxes, or add a review or a folder.")
             name = self.name.text().strip() or self.name.placeholderText()
             output = unused_path(Path(self._engine.facts["models_folder"]), name)
-            data = [item.data(Qt.ItemDataRole.UserRole) for item in ticked]
+            data = [saved(Path(item.data(Qt.ItemDataRole.UserRole))) for item in ticked]
+            # Every review that was opened is listed, and the engine refuses one that teaches nothing.
+            if (taught := [path for path in data if not is_untouched(Path(path))]) and taught != data:
+                names = ", ".join(Path(path).name for path in data if path not in taught)
+                self.panel.notes.say(f"Left out, as nothing is reviewed there yet: {names}.")
+                data = taught
             options = ["--model", self._engine.model["path"], "--minutes", f"{self.minutes.value():g}"]
             for widget in (self.verdict, self.summary, self.table, self.switch_button):
                 widget.hide()
             self.plot.reset()
             job = self._engine.run(["retrain", *data, "-o", str(output), *options])
             job.progressed.connect(self._plot_loss)
-            self.panel.follow(job, "Starting", self._compare)
+            self.panel.follow(job, "Loading PyTorch and the labels", self._compare)
 
     def _plot_loss(self, event: dict[str, Any]) -> None:
         if event.get("loss") is not None:
@@ -143,5 +151,6 @@ class RetrainPage(QWidget):
         facts = self._engine.facts
         lacks_torch = bool(facts) and not facts["torch"]
         self.start_button.setEnabled(bool(facts))
+        self.start_button.setText("Retrain" if facts else "Looking for PyTorch…")
         self.start_button.setVisible(not lacks_torch)
         self.torch_button.setVisible(lacks_torch)

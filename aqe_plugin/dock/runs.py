@@ -9,7 +9,7 @@ from pathlib import Path
 
 from qgis.core import QgsSettings
 
-from ..paths import partial_folder
+from aqe_plugin.paths import partial_folder
 
 _SETTING = "aqe_detector/runs"
 

@@ -7,8 +7,8 @@ from typing import Any
 from qgis.core import QgsSettings
 from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 
-from .environment import engine_python
-from .process import EngineJob
+from aqe_plugin.engine.environment import engine_python
+from aqe_plugin.engine.process import EngineJob
 
 _MODEL_SETTING = "aqe_detector/model"
 

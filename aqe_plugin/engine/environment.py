@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 from qgis.core import QgsNetworkAccessManager, QgsSettings
 from qgis.PyQt.QtNetwork import QNetworkProxy
 
-from ..errors import Refusal
+from aqe_plugin.errors import Refusal
 
 _PYTHON_SETTING = "aqe_detector/python"
 

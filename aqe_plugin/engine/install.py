@@ -16,9 +16,9 @@ from pathlib import Path
 
 from qgis.PyQt.QtCore import QStandardPaths
 
-from ..errors import Refusal
-from ..paths import ROOT
-from .environment import child_variables, proxy_variables
+from aqe_plugin.engine.environment import child_variables, proxy_variables
+from aqe_plugin.errors import Refusal
+from aqe_plugin.paths import ROOT
 
 # The upper bound keeps to Pythons for which all of the engine's libraries publish wheels.
 _PYTHONS = ">=3.11,<3.14"

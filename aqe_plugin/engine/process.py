@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 from collections import deque
 from typing import Any, Callable
@@ -11,8 +12,11 @@ from typing import Any, Callable
 from qgis.core import Qgis, QgsMessageLog
 from qgis.PyQt.QtCore import QObject, QProcess, QProcessEnvironment, QTimer
 
-from ..job import Job
-from .environment import child_variables
+from aqe_plugin.engine.environment import child_variables
+from aqe_plugin.job import Job
+
+# PowerShell ends a string at a typographic apostrophe too.
+_POWERSHELL_QUOTE = re.compile("['\u2018-\u201b]")
 
 
 def engine_command(python: str, arguments: list[str]) -> list[str]:
@@ -22,7 +26,7 @@ def engine_command(python: str, arguments: list[str]) -> list[str]:
 def shell_line(command: list[str]) -> str:
     """A command to paste into a POSIX shell or, on Windows, into PowerShell."""
     if os.name == "nt":
-        return "& " + " ".join("'" + word.replace("'", "''") + "'" for word in command)
+        return "& " + " ".join("'" + _POWERSHELL_QUOTE.sub(r"\g<0>\g<0>", word) + "'" for word in command)
     return shlex.join(command)
 
 

@@ -16,13 +16,14 @@ from qgis.core import (
     QgsVectorFileWriter,
 )
 
-from ..errors import Refusal
-from .source import is_online
+from aqe_plugin.errors import Refusal
+from aqe_plugin.imagery.source import is_online
+from aqe_plugin.shapes import polygons
 
 
-def area_on(layer: QgsRasterLayer, polygons: list[QgsGeometry], crs: QgsCoordinateReferenceSystem) -> QgsGeometry:
-    """The part of `polygons`, which are in `crs`, that lies on the layer."""
-    area = QgsGeometry.unaryUnion([polygon.makeValid() for polygon in polygons if not polygon.isEmpty()])
+def area_on(layer: QgsRasterLayer, shapes: list[QgsGeometry], crs: QgsCoordinateReferenceSystem) -> QgsGeometry:
+    """The part of `shapes`, which are in `crs`, that lies on the layer."""
+    area = QgsGeometry.unaryUnion([shape.makeValid() for shape in shapes if not shape.isEmpty()])
     if area.area() <= 0:
         raise Refusal("There are no polygons to search in. Draw or select some, or choose another area.")
     if crs.isValid() and layer.crs().isValid() and crs != layer.crs():
@@ -39,7 +40,7 @@ def area_on(layer: QgsRasterLayer, polygons: list[QgsGeometry], crs: QgsCoordina
         except QgsCsException as error:
             raise Refusal(f"The area has no place in the CRS of “{layer.name()}”. Choose a smaller one.") from error
     area = area.makeValid().intersection(QgsGeometry.fromRect(layer.extent()))
-    parts = [part for part in area.asGeometryCollection() if part.area() > 0]
+    parts = polygons(area)
     if not parts:
         raise Refusal(f"The area lies outside “{layer.name()}”. Move the map to the imagery, or choose another area.")
     return QgsGeometry.collectGeometry(parts)

@@ -7,9 +7,9 @@ from pathlib import Path
 from qgis.core import QgsRasterBlockFeedback, QgsRasterLayer
 from qgis.PyQt.QtCore import QObject, QThread
 
-from ..errors import Refusal
-from ..job import Job
-from .online import Download, fetch
+from aqe_plugin.errors import Refusal
+from aqe_plugin.imagery.online import Download, fetch
+from aqe_plugin.job import Job
 
 
 class _Fetcher(QThread):

@@ -22,7 +22,7 @@ from qgis.core import (
 )
 from qgis.PyQt.QtGui import QImage
 
-from ..errors import Refusal
+from aqe_plugin.errors import Refusal
 
 LIMIT_MEGAPIXELS = 250
 DEFAULT_GSD_M = 0.3

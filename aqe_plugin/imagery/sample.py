@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qgis.core import QgsContrastEnhancement, QgsCubicRasterResampler, QgsProject, QgsRasterLayer, QgsRasterMinMaxOrigin
 
-from ..paths import SAMPLE
+from aqe_plugin.paths import SAMPLE
 
 
 def sample_layer() -> QgsRasterLayer:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from qgis.core import QgsGeometry, QgsRasterLayer
 
-from ..paths import unused_path
-from .area import write_area
-from .online import DEFAULT_GSD_M, Download, plan_download
-from .source import is_online, raster_arguments
+from aqe_plugin.imagery.area import write_area
+from aqe_plugin.imagery.online import DEFAULT_GSD_M, Download, plan_download
+from aqe_plugin.imagery.source import is_online, raster_arguments
+from aqe_plugin.paths import unused_path
 
 
 @dataclass

@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from qgis.core import QgsCoordinateReferenceSystem, QgsRasterLayer
 
-from qgis.core import QgsCoordinateReferenceSystem, QgsMapLayer, QgsProviderRegistry, QgsRasterLayer
-
-from ..errors import Refusal
+from aqe_plugin.errors import Refusal
 
 
 def is_online(layer: QgsRasterLayer) -> bool:
     """XYZ, WMS and WMTS layers all have the provider `wms`."""
     return layer.providerType() in ("wms", "arcgismapserver")
-
-
-def file_of(layer: QgsMapLayer) -> Path:
-    parts = QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source())
-    if not parts.get("path"):
-        raise Refusal(f"“{layer.name()}” is not a file. Choose a layer that was saved to disk.")
-    return Path(parts["path"])
 
 
 def raster_arguments(layer: QgsRasterLayer) -> list[str]:

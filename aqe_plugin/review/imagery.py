@@ -14,10 +14,12 @@ from qgis.core import (
     QgsRasterLayer,
 )
 
-from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.records import Run
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.style import style_raster
+
+MODEL_STYLE = "As the model saw it"
 
 
 class Imagery:
@@ -26,6 +28,7 @@ class Imagery:
     def __init__(self, review: Review) -> None:
         self._review = review
         self._layer_ids: dict[str, str] = {}
+        self._own_styles: dict[str, str] = {}
 
     def use(self, run: Run, raster: QgsRasterLayer) -> None:
         """Show a run on the layer that the analyst chose, in their own bands and stretch."""
@@ -41,7 +44,21 @@ class Imagery:
     def require(self, run: Run) -> QgsRasterLayer:
         if layer := self.raster(run):
             return layer
-        raise ReviewError(f"The raster {run.file_name} is missing. Add it to the project, or put it beside the review.")
+        raise Refusal(f"The raster {run.file_name} is missing. Add it to the project, or put it beside the review.")
+
+    def switch_look(self, run: Run) -> None:
+        """Go between the analyst's own style and the model's view, which becomes a second style of the layer."""
+        layer = self.require(run)
+        styles = layer.styleManager()
+        own = [name for name in styles.styles() if name != MODEL_STYLE]
+        if styles.currentStyle() != MODEL_STYLE:
+            self._own_styles[layer.id()] = styles.currentStyle()
+            styles.addStyleFromLayer(MODEL_STYLE)
+            styles.setCurrentStyle(MODEL_STYLE)
+            style_raster(layer, run)
+        elif own:
+            styles.setCurrentStyle(self._own_styles.get(layer.id(), own[0]))
+        layer.triggerRepaint()
 
     def footprint(self, run: Run) -> QgsGeometry:
         """Return the raster's extent in the review's CRS."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from qgis.core import QgsLayerTreeGroup, QgsProject, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject
 
+from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review import style
 from aqe_plugin.review.core.queue import Filter
 from aqe_plugin.review.core.records import CANDIDATES, CHECKED_AREAS, DETECTIONS, UNSEARCHED
@@ -27,7 +28,7 @@ _LAYERS = {
 
 def review_to_resume() -> Path | None:
     layers = QgsProject.instance().mapLayers().values()
-    return next((style.layer_path(layer) for layer in layers if layer.customProperty(FILTER_PROPERTY)), None)
+    return next((layer_path(layer) for layer in layers if layer.customProperty(FILTER_PROPERTY)), None)
 
 
 def forget_review() -> None:
@@ -71,7 +72,7 @@ class Layers(QObject):
             for layer in QgsProject.instance().mapLayers().values()
             if isinstance(layer, QgsVectorLayer)
             and (layer.source().partition("|layername=")[2].partition("|")[0] or DETECTIONS) == table
-            and style.layer_path(layer).resolve() == self._review.path
+            and layer_path(layer).resolve() == self._review.path
         ]
 
     def _ensure(self, table: str) -> QgsVectorLayer:
@@ -93,6 +94,10 @@ class Layers(QObject):
     def _group(self, table: str) -> QgsLayerTreeGroup:
         root = QgsProject.instance().layerTreeRoot()
         if table == DETECTIONS:
+            # Each review takes a dozen rows of the Layers panel, and would push the rasters out of sight.
+            for node in root.findLayers():
+                if node.layer() and node.layer().customProperty(FILTER_PROPERTY):
+                    node.parent().setExpanded(False)
             return root.insertGroup(0, self._review.path.stem)
         node = root.findLayer(self.detections)
         return node.parent() if node else root

@@ -11,7 +11,7 @@ from qgis.gui import QgisInterface
 from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QAction, QFileDialog, QLabel, QPushButton, QVBoxLayout, QWidget
 
-from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.gui.merge_dialog import merge_patiently
 from aqe_plugin.review.gui.workbench import Workbench
@@ -53,7 +53,7 @@ class ReviewPage(QWidget):
             review = Review(path.resolve())
             self._close()
             session = Session(review)
-        except ReviewError as error:
+        except Refusal as error:
             self._warn(str(error))
             return False
         session.setParent(self)
@@ -84,6 +84,14 @@ class ReviewPage(QWidget):
             self._tell(message, Qgis.MessageLevel.Success)
 
         return session.attempt(fold_in)
+
+    def bring_into_view(self) -> None:
+        if self.workbench:
+            self.workbench.session.attempt(self.workbench.view.look_at_run, self.workbench.session.review.latest_run)
+
+    def begin(self) -> None:
+        if self.workbench:
+            self.workbench.begin()
 
     def unload(self) -> None:
         """Let go of QGIS. The layers stay, as they are the analyst's."""

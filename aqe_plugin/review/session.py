@@ -7,7 +7,7 @@ from typing import Any
 
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.qgis_edits import QgisEdits
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
@@ -44,7 +44,7 @@ class Session(QObject):
         """Do something that the analyst asked for, and say why if it cannot be done."""
         try:
             action(*arguments)
-        except ReviewError as error:
+        except Refusal as error:
             self.queue.retry_listing()
             self.failed.emit(str(error))
             return False

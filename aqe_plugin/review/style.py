@@ -10,7 +10,6 @@ from qgis.core import (
     QgsExpression,
     QgsFillSymbol,
     QgsMultiBandColorRenderer,
-    QgsProviderRegistry,
     QgsRasterDataProvider,
     QgsRasterLayer,
     QgsRasterPipe,
@@ -23,7 +22,8 @@ from qgis.core import (
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor
 
-from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.errors import Refusal
+from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review.core.records import Run
 from aqe_plugin.review.core.review import read_runs
 
@@ -44,16 +44,12 @@ def sigma_colour(sigma_deg: float | None) -> QColor:
     return QColor([colour for least_deg, colour, *_ in RAMP if least_deg <= max(sigma_deg, 0)][-1])
 
 
-def layer_path(layer: QgsVectorLayer) -> Path:
-    return Path(QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source()).get("path", ""))
-
-
 def style_detections(layer: QgsVectorLayer) -> None:
     """Colour unreviewed boxes by how sure their angle is, and set the reviewed ones apart."""
     try:
         runs = read_runs(layer_path(layer)).values()
         no_angle = _is_one_of(name for run in runs for name in run.round_classes)
-    except ReviewError:
+    except Refusal:
         # Outside a review, such as in GeoJSON, no card says which classes are round.
         no_angle = '"azimuth_deg" IS NULL'
     waiting = "\"status\" = 'unreviewed'"

@@ -1,4 +1,5 @@
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from desktop import SAMPLE, add_raster, click, screenshot, settle, wait_until
@@ -10,13 +11,16 @@ from qgis.core import (
     QgsFeature,
     QgsGeometry,
     QgsMultiBandColorRenderer,
+    QgsProject,
     QgsRectangle,
     QgsVectorLayer,
 )
 from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QApplication
+from review.analyst import press
 
 from aqe_plugin.dock.detect_form import MAP_VIEW, SELECTED_POLYGONS
+from aqe_plugin.engine import process
 
 
 def halves(layer):
@@ -158,6 +162,37 @@ def test_the_copied_command_gives_the_panels_result(dock, sample, canvas, home):
     in_panel = run(dock)
     assert in_panel.name == "rotterdam-boxes-2.gpkg"
     assert centres(home / "rotterdam-boxes.gpkg") == centres(in_panel) != []
+
+
+def test_a_command_for_powershell_keeps_every_apostrophe(monkeypatch):
+    monkeypatch.setattr(process, "os", SimpleNamespace(name="nt"))
+    assert process.shell_line(["aqe", "it's", "Zoë\u2019s $x"]) == "& 'aqe' 'it''s' 'Zoë\u2019\u2019s $x'"
+
+
+def test_a_second_scene_is_searched_and_shown_without_more_clicks(dock, sample, iface, canvas, home):
+    run(dock)
+    far = sample.extent()
+    bounds = [far.xMinimum() + 5000, far.yMaximum(), far.xMaximum() + 5000, far.yMinimum()]
+    gdal.Translate(str(home / "far.tif"), str(SAMPLE), outputBounds=bounds)
+    second = iface.addRasterLayer(str(home / "far.tif"), "far")
+    settle()
+    assert run(dock).name == "far-boxes.gpkg"
+    assert canvas.extent().contains(second.extent())
+    wait_until(lambda: not dock.review.workbench.queue.loading)
+    click(dock.detect.review_button)
+    assert dock.review.workbench.queue.position == 0
+    assert not QgsProject.instance().layerTreeRoot().findGroup("rotterdam-boxes").isExpanded()
+
+
+def test_one_key_shows_what_the_model_saw_and_gives_the_style_back(dock, iface):
+    layer = add_raster(iface, SAMPLE)
+    own = layer.renderer().contrastEnhancement().maximumValue()
+    seen = last_view(run(dock))["stretch"][0][1]
+    assert seen != pytest.approx(own)
+    click(dock.detect.review_button)
+    for brightest in (seen, own, seen):
+        press("B")
+        assert layer.renderer().contrastEnhancement().maximumValue() == pytest.approx(brightest, rel=1e-4)
 
 
 def test_a_view_of_a_picture_without_georeferencing(dock, iface, canvas, home):

@@ -55,7 +55,7 @@ def test_from_the_zip_to_exported_files(iface, canvas, installed, plugin_zip, ho
     click(dock.detect.review_button)
     workbench = dock.review.workbench
     wait_until(lambda: not workbench.queue.loading)
-    press("Right", "A", "X", "Shift+E", "A", "X", "Ctrl+Z")
+    press("A", "X", "Shift+E", "A", "X", "Ctrl+Z")
     screenshot("reviewing")
     canvas.setCenter(dock.detect.form.layer().extent().center())
     press("N")

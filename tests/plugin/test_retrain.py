@@ -6,7 +6,7 @@ from desktop import ROOT, click, screenshot, wait_until
 from panel import check_everything, child_engines, finish, open_tab, rows, run
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtTest import QTest
-from qgis.PyQt.QtWidgets import QFileDialog
+from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QMessageBox
 
 
 def start_retraining(dock, minutes):
@@ -56,6 +56,42 @@ def test_cancelling_leaves_the_models_as_they_were(dock, sample):
     dock.engine.list_models()
     wait_until(lambda: dock.engine.models is not before)
     assert dock.engine.models == before
+
+
+def test_unsaved_edits_are_not_silently_left_out(dock, sample):
+    run(dock)
+    boxes = dock.review.workbench.session.layers.detections
+    boxes.startEditing()
+    boxes.deleteFeature(1)
+    start_retraining(dock, 1)
+    dock.review.export_action.trigger()
+    dialog = wait_until(QApplication.activeModalWidget)
+    click(dialog.export_button)
+    refusals = dock.retrain.panel.error.text(), dialog.panel.error.text()
+    dialog.reject()
+    boxes.rollBack()
+    assert all("unsaved edits" in refusal for refusal in refusals)
+
+
+def test_quitting_asks_only_while_retraining(plugin, dock, sample, monkeypatch):
+    monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.No)
+    check_everything(run(dock))
+    start_retraining(dock, 5)
+    assert not plugin.exit_guard.allowExit()
+    click(dock.retrain.panel.cancel_button)
+    assert plugin.exit_guard.allowExit()
+
+
+def test_a_review_that_was_only_looked_at_does_not_stop_retraining(dock, sample, monkeypatch):
+    untouched = run(dock)
+    dock.detect.form.add_to_review.setChecked(False)
+    check_everything(reviewed := run(dock))
+    wait_until(lambda: dock.engine.facts)
+    sent, send = [], dock.engine.run
+    monkeypatch.setattr(dock.engine, "run", lambda arguments: sent.extend(arguments) or send(arguments))
+    start_retraining(dock, 5)
+    assert sent[:3] == ["retrain", str(reviewed), "-o"]
+    assert untouched.name in dock.retrain.panel.notes.text()
 
 
 def test_nothing_to_learn_from_is_a_message(dock, sample):

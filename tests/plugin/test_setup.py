@@ -103,7 +103,7 @@ def test_retraining_without_pytorch_leads_to_its_installation(dock):
     screenshot("setup-torch")
     assert dock.setup.torch_button.isVisible()
     click(dock.setup.back_button)
-    assert dock.detect.run_button.isVisible()
+    assert dock.retrain.isVisible()
 
 
 def test_a_newer_plugin_asks_to_update_its_engine(dock, monkeypatch):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from qgis.core import QgsGeometry, QgsPoint
 
 from aqe_plugin.review.core.geopackage import envelope
+from aqe_plugin.shapes import polygons
 
 
 class Area:
@@ -26,8 +27,3 @@ class Area:
         if not self._engine.intersects(geometry.constGet()):
             return QgsGeometry()
         return QgsGeometry.collectGeometry(polygons(geometry.intersection(self.geometry)))
-
-
-def polygons(geometry: QgsGeometry) -> list[QgsGeometry]:
-    """Return the parts that have an area, as shapes that only touch share lines and points too."""
-    return [part for part in geometry.asGeometryCollection() if part.area() > 0]

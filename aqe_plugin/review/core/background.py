@@ -9,7 +9,7 @@ from typing import Any
 
 from qgis.PyQt.QtCore import QObject, Qt, pyqtSignal
 
-from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.errors import Refusal
 
 
 class Background(QObject):
@@ -50,7 +50,7 @@ class Background(QObject):
             self._future = None
             try:
                 result = future.result()
-            except ReviewError as error:
+            except Refusal as error:
                 self.failed.emit(str(error))
             else:
                 self.finished.emit(result)

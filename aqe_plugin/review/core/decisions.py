@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from qgis.core import QgsGeometry
 
-from aqe_plugin.review.core.area import Area, polygons
+from aqe_plugin.review.core.area import Area
 from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.records import (
     ACCEPTED,
@@ -25,6 +25,7 @@ from aqe_plugin.review.core.records import (
 )
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.tables import Tables
+from aqe_plugin.shapes import polygons
 
 
 def accept(tables: Tables, detection: Detection) -> Detection:

@@ -15,6 +15,8 @@ from threading import Event
 
 from qgis.core import QgsGeometry, QgsRectangle
 
+from aqe_plugin.errors import Refusal
+
 LOCK_WAIT_S = 0.1
 # "GP", a version, flags and the CRS's id; then an envelope, whose size the flags give, and WKB.
 _HEADER = struct.Struct("<2sBBi")
@@ -28,10 +30,6 @@ _REMEDIES = {
     "unable to open": "cannot be opened. Check that it is still there, and that you may write to its folder.",
     "disk is full": "is on a full disk. Free some space, and try again.",
 }
-
-
-class ReviewError(Exception):
-    """Something could not be done, and nothing was changed. The message names the cause and the remedy."""
 
 
 def to_blob(geometry: QgsGeometry, srs_id: int) -> bytes:
@@ -63,7 +61,7 @@ def near(table: str, bounds: QgsRectangle) -> tuple[str, tuple[float, ...]]:
 
 @contextmanager
 def connect(path: Path, stop: Event | None = None) -> Iterator[sqlite3.Connection]:
-    """Open an existing file. Setting `stop`, from any thread, breaks off the work with a ReviewError."""
+    """Open an existing file. Setting `stop`, from any thread, breaks off the work with a Refusal."""
     try:
         if not path.is_file():
             raise sqlite3.OperationalError("unable to open")
@@ -79,7 +77,7 @@ def connect(path: Path, stop: Event | None = None) -> Iterator[sqlite3.Connectio
     except sqlite3.DatabaseError as error:
         remedies = (remedy for cause, remedy in _REMEDIES.items() if cause in str(error))
         remedy = next(remedies, f"is damaged or is not a review ({error}). Choose a GeoPackage from AQE Detector.")
-        raise ReviewError(f"{path.name} {remedy}") from error
+        raise Refusal(f"{path.name} {remedy}") from error
 
 
 @contextmanager
@@ -89,5 +87,7 @@ def transaction(path: Path, stop: Event | None = None) -> Iterator[sqlite3.Conne
         with database:
             database.execute("BEGIN IMMEDIATE")
             yield database
+            if database.total_changes:
+                database.execute("UPDATE gpkg_contents SET last_change = strftime('%Y-%m-%dT%H:%M:%fZ', 'now')")
         # QGIS may have the file in write-ahead mode, where a copy of the .gpkg alone would lack this change.
         database.execute("PRAGMA wal_checkpoint(PASSIVE)")

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from qgis.core import QgsCoordinateTransform, QgsCsException, QgsGeometry
 
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.area import Area, polygons
-from aqe_plugin.review.core.geopackage import ReviewError, from_blob, transaction
+from aqe_plugin.review.core.area import Area
+from aqe_plugin.review.core.geopackage import from_blob, transaction
 from aqe_plugin.review.core.records import (
     CANDIDATES,
     CHECKED_AREAS,
@@ -26,6 +27,7 @@ from aqe_plugin.review.core.records import (
 )
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.tables import Tables
+from aqe_plugin.shapes import polygons
 
 # Two boxes are one object above this IoU. Between classes it takes more, as a ship may lie in a harbour.
 SAME_CLASS_IOU = 0.3
@@ -40,16 +42,16 @@ class Merged(NamedTuple):
 def merge(review: Review, fresh: Review, transform: QgsCoordinateTransform, stop: Event) -> Merged:
     """Merge in one transaction, from any thread. `transform` leads from the fresh run's CRS to the review's."""
     if fresh.path.samefile(review.path):
-        raise ReviewError(f"{fresh.path.name} is the open review. Choose another run to merge into it.")
+        raise Refusal(f"{fresh.path.name} is the open review. Choose another run to merge into it.")
     pictures = {run.file_name for run in [*review.runs.values(), *fresh.runs.values()]}
     placed = review.ground.crs.isValid(), fresh.ground.crs.isValid()
     if not all(placed) and (any(placed) or len(pictures) > 1):
-        raise ReviewError("A picture without a CRS cannot share a review with another raster. Start a new review.")
+        raise Refusal("A picture without a CRS cannot share a review with another raster. Start a new review.")
     try:
         with transaction(review.path, stop) as database, fresh.read() as source:
             return _Merger(review, Tables(database), source, transform, stop).run(fresh)
     except QgsCsException as error:
-        raise ReviewError("The new boxes lie outside the review's CRS. Start a new review.") from error
+        raise Refusal("The new boxes lie outside the review's CRS. Start a new review.") from error
 
 
 class _Merger:
@@ -77,7 +79,7 @@ class _Merger:
         """Yield the fresh run's rows as they would stand in the review."""
         for row in self.source.rows(table, where, values):
             if self.stop.is_set():
-                raise ReviewError("The merge was cancelled.")
+                raise Refusal("The merge was cancelled.")
             # A merge is not undone, and a record of its edits would grow with the run.
             self.tables.edits.clear()
             geometry = from_blob(row["geom"])

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from qgis.core import QgsGeometry, QgsPointXY, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.geopackage import ReviewError
 from aqe_plugin.review.core.records import BOX_FIELDS, DETECTIONS, STATUSES, Detection, Row, Run
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.tables import Edit, Tables
@@ -50,7 +50,7 @@ class QgisEdits(QObject):
             with self._review.read() as tables:
                 self._before = {fid: tables.row(DETECTIONS, fid) for fid in self._touched}
                 self._last_fid = tables.database.execute("SELECT max(fid) FROM detections").fetchone()[0] or 0
-        except ReviewError as error:
+        except Refusal as error:
             self.failed.emit(str(error))
 
     def _take_up(self) -> None:
@@ -69,7 +69,7 @@ class QgisEdits(QObject):
                 tables.edits.clear()
                 for edit in saved:
                     self._decide(tables, edit)
-        except ReviewError as error:
+        except Refusal as error:
             self.failed.emit(f"Your edits are saved, but their measures and status are not up to date: {error}")
 
     def _decide(self, tables: Tables, edit: Edit) -> None:

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from qgis.core import QgsGeometry
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.area import Area
 from aqe_plugin.review.core.background import Background
-from aqe_plugin.review.core.geopackage import ReviewError, near
+from aqe_plugin.review.core.geopackage import near
 from aqe_plugin.review.core.records import DETECTIONS, UNREVIEWED, Detection
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
@@ -164,7 +165,7 @@ class Queue(QObject):
         if under_way and self.selection.single:
             try:
                 self.take_up()
-            except ReviewError as error:
+            except Refusal as error:
                 self.failed.emit(str(error))
 
     def _fail(self, message: str) -> None:

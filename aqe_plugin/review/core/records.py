@@ -9,7 +9,8 @@ from typing import Any
 
 from qgis.core import QgsGeometry
 
-from aqe_plugin.review.core.geopackage import ReviewError, from_blob
+from aqe_plugin.errors import Refusal
+from aqe_plugin.review.core.geopackage import from_blob
 
 Row = dict[str, Any]
 
@@ -118,7 +119,7 @@ def checked_classes(row: Row) -> frozenset[str] | None:
         return None if row["classes"] is None else frozenset(json.loads(row["classes"]))
     except (TypeError, ValueError) as error:
         remedy = 'Make it a list such as ["ship"], or empty for all classes.'
-        raise ReviewError(f"The field “classes” of checked area {row['fid']} cannot be read. {remedy}") from error
+        raise Refusal(f"The field “classes” of checked area {row['fid']} cannot be read. {remedy}") from error
 
 
 def classes_text(classes: frozenset[str] | None) -> str | None:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry, QgsRectangle, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from aqe_plugin.review.core.geopackage import ReviewError, connect, to_blob, transaction
+from aqe_plugin.errors import Refusal
+from aqe_plugin.review.core.geopackage import connect, to_blob, transaction
 from aqe_plugin.review.core.ground import Box, Ground
 from aqe_plugin.review.core.records import (
     CANDIDATES,
@@ -19,6 +20,7 @@ from aqe_plugin.review.core.records import (
     DETECTIONS,
     ORIGINALS,
     RUNS,
+    UNREVIEWED,
     UNSEARCHED,
     Detection,
     Row,
@@ -41,17 +43,28 @@ def read_runs(path: Path) -> dict[int, Run]:
     with connect(path) as database:
         version = database.execute("SELECT max(version) FROM aqe_format").fetchone()[0] or 0
         if version > FORMAT_VERSION:
-            raise ReviewError(
+            raise Refusal(
                 f"{path.name} is of format version {version}, and this release reads version {FORMAT_VERSION}. "
                 "Update the AQE Detector plugin."
             )
         try:
             runs = {row["run"]: Run.from_row(row) for row in Tables(database).rows(RUNS)}
         except (KeyError, TypeError, ValueError) as error:
-            raise ReviewError(f"The table “runs” in {path.name} is damaged ({error!r}). Detect again.") from error
+            raise Refusal(f"The table “runs” in {path.name} is damaged ({error!r}). Detect again.") from error
     if not runs:
-        raise ReviewError(f"{path.name} does not say which raster it belongs to: “runs” is empty. Detect again.")
+        raise Refusal(f"{path.name} does not say which raster it belongs to: “runs” is empty. Detect again.")
     return runs
+
+
+def is_untouched(path: Path) -> bool:
+    """Tell whether this is a review in which nothing has been decided or checked."""
+    try:
+        with connect(path) as database:
+            tables = Tables(database)
+            return not any(tables.rows(CHECKED_AREAS)) and not any(tables.rows(DETECTIONS, "status != ?", [UNREVIEWED]))
+    except Refusal:
+        # A folder or other labels, which are for the engine to judge.
+        return False
 
 
 def open_layer(path: Path, table: str, name: str = "") -> QgsVectorLayer:
@@ -61,7 +74,7 @@ def open_layer(path: Path, table: str, name: str = "") -> QgsVectorLayer:
 
 
 class Review(QObject):
-    """Every method that touches the file may raise a ReviewError."""
+    """Every method that touches the file may raise a Refusal."""
 
     about_to_write = pyqtSignal()
     changed = pyqtSignal(object)  # the list of Edits, once they are on disk
@@ -149,7 +162,7 @@ class Review(QObject):
 
     def prepare_to_write(self) -> None:
         if self.has_unsaved_edits():
-            raise ReviewError("The boxes have unsaved edits from QGIS's own tools. Save or discard those first.")
+            raise Refusal("The boxes have unsaved edits from QGIS's own tools. Save or discard those first.")
         self.about_to_write.emit()
 
     def take_up_merge(self) -> None:

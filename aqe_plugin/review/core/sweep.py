@@ -11,10 +11,11 @@ from typing import NamedTuple
 from qgis.core import QgsGeometry, QgsPointXY, QgsRectangle
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
 from aqe_plugin.review.core.area import Area
 from aqe_plugin.review.core.background import Background
-from aqe_plugin.review.core.geopackage import ReviewError, from_blob
+from aqe_plugin.review.core.geopackage import from_blob
 from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.records import CANDIDATES, CHECKED_AREAS, DETECTIONS, Detection, Run, checked_classes
 from aqe_plugin.review.core.review import Review
@@ -43,7 +44,7 @@ def lay_cells(review: Review, plan: Plan) -> list[QgsGeometry]:
     height = bounds.height() * math.hypot(frame.y_right, frame.y_ahead)
     columns, rows = (max(1, round(side / plan.cell_size)) for side in (width, height))
     if columns * rows > MOST_CELLS:
-        raise ReviewError(f"That makes {columns * rows:,} cells, and {MOST_CELLS:,} is the most. Sweep a smaller area.")
+        raise Refusal(f"That makes {columns * rows:,} cells, and {MOST_CELLS:,} is the most. Sweep a smaller area.")
 
     def corner(column: int, row: int) -> QgsPointXY:
         x = bounds.xMinimum() + bounds.width() * column / columns
@@ -103,7 +104,7 @@ class Sweep(QObject):
     def start(self, plan: Plan) -> None:
         """Begin at the first cell that is not yet checked, which also resumes an earlier sweep."""
         if plan.area.area() <= 0:
-            raise ReviewError("That area lies outside the raster. Choose one that overlaps it.")
+            raise Refusal("That area lies outside the raster. Choose one that overlaps it.")
         self._background.start(partial(_survey, self.review, plan))
 
     def close(self) -> None:

@@ -13,7 +13,8 @@ from qgis.core import (
 from qgis.gui import QgisInterface
 from qgis.PyQt.QtWidgets import QComboBox
 
-from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.errors import Refusal
+from aqe_plugin.shapes import visible_ground
 
 ALL, MAP_VIEW, SELECTED = range(3)
 
@@ -30,19 +31,18 @@ class AreaChoice(QComboBox):
             return None
         if self.currentIndex() == MAP_VIEW:
             settings = self._iface.mapCanvas().mapSettings()
-            corners = settings.visiblePolygon()
-            area, crs = QgsGeometry.fromQPolygonF(corners << corners.first()), settings.destinationCrs()
+            area, crs = visible_ground(settings), settings.destinationCrs()
         else:
             layer = self._iface.activeLayer()
             features = layer.selectedFeatures() if isinstance(layer, QgsVectorLayer) else []
             area = QgsGeometry.unaryUnion([feature.geometry().makeValid() for feature in features])
             if area.area() <= 0:
-                raise ReviewError("No polygons are selected. Click their layer in the Layers panel, and select some.")
+                raise Refusal("No polygons are selected. Click their layer in the Layers panel, and select some.")
             crs = layer.crs()
         if crs != self._crs:
             area = area.densifyByCount(8)
             try:
                 area.transform(QgsCoordinateTransform(crs, self._crs, QgsProject.instance()))
             except QgsCsException as error:
-                raise ReviewError("That area reaches beyond the review's CRS. Choose a smaller one.") from error
+                raise Refusal("That area reaches beyond the review's CRS. Choose a smaller one.") from error
         return area

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from qgis.PyQt.QtCore import QEvent, QObject, QPoint, Qt, pyqtSignal
 from qgis.PyQt.QtGui import QHideEvent
 from qgis.PyQt.QtWidgets import QApplication, QFrame, QLineEdit, QListWidget, QListWidgetItem, QVBoxLayout, QWidget
@@ -50,11 +52,11 @@ class ClassPicker(QFrame):
 
     def _list_matches(self, text: str) -> None:
         name = " ".join(text.split())
-        typed = name.casefold()
-        matches = [known for known in self._classes if typed in known.casefold()]
-        matches.sort(key=lambda known: (known.casefold() != typed, not known.casefold().startswith(typed)))
+        typed = _folded(name)
+        matches = [known for known in self._classes if typed in _folded(known)]
+        matches.sort(key=lambda known: (_folded(known) != typed, not _folded(known).startswith(typed)))
         entries = [(known, known) for known in matches]
-        if name and typed not in map(str.casefold, matches):
+        if name and typed not in map(_folded, matches):
             entries.append((f"New class: {name}", name))
         self.matches.clear()
         for label, value in entries:
@@ -65,3 +67,8 @@ class ClassPicker(QFrame):
         if item is not None:
             self.chosen.emit(item.data(_NAME))
             self.hide()
+
+
+def _folded(name: str) -> str:
+    """Training takes "Small vehicle" and "small-vehicle" for one class, so they must not become two here."""
+    return re.sub(r"[\s_-]+", " ", name).casefold()

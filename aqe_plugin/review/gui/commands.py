@@ -29,6 +29,7 @@ LEGEND = (
     ("N", "new box"),
     ("Ctrl+Z", "undo"),
     ("+ −", "zoom"),
+    ("B", "brighten"),
     ("1 2 3", "tabs"),
 )
 
@@ -66,6 +67,9 @@ class Commands:
         self.edit = self._add("Select, move, turn and resize boxes", "mActionMoveFeature", self._edit, "V")
         self.draw = self._add(
             "New box: click two corners, then the far side", "mActionRectangle3PointsDistance", self._draw, "N"
+        )
+        self.look = self._add(
+            "Show the imagery as the model saw it, or as before", "mActionIncreaseBrightness", self._switch_look, "B"
         )
         self.undo = self._add("Undo", "mActionUndo", partial(self._replay, review.undo), "Ctrl+Z")
         self.redo = self._add("Redo", "mActionRedo", partial(self._replay, review.redo), "Ctrl+Shift+Z", "Ctrl+Y")
@@ -105,6 +109,11 @@ class Commands:
 
     def _replay(self, replay: Callable[[], list[Edit]]) -> None:
         self._panel().return_to(replay())
+
+    def _switch_look(self) -> None:
+        imagery, layer = self._session.imagery, self._session.layers.detections
+        centre = self._canvas.mapSettings().mapToLayerCoordinates(layer, self._canvas.center())
+        imagery.switch_look(imagery.run_at(centre))
 
     def _edit(self) -> None:
         self.take_map()

@@ -90,7 +90,7 @@ class Histogram(QWidget):
         painter.setBrush(ink)
         painter.drawEllipse(QPointF(x, 6), 4, 4)
         above = sum(boxes for edge_deg, boxes in self._bins.items() if edge_deg >= self.cut_deg)
-        label = f"{above:,} from ±{self.cut_deg:g}°" if self.cut_deg else "any angle"
+        label = f"{above:,} at ±{self.cut_deg:g}° or worse" if self.cut_deg else "any angle"
         width = self.fontMetrics().horizontalAdvance(label)
         left = self.width() - MARGIN_PX - width
         painter.drawText(QPointF(left if left > x + 9 else x - width - 9, self.fontMetrics().ascent()), label)

@@ -13,7 +13,7 @@ from aqe_plugin.review import style
 from aqe_plugin.review.core import handles
 from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.handles import Handle
-from aqe_plugin.review.core.records import ACCEPTED, UNREVIEWED, Detection
+from aqe_plugin.review.core.records import ACCEPTED, UNREVIEWED, Detection, Run
 from aqe_plugin.review.session import Session
 
 # The view is this many box lengths across, and never fewer of the model's pixels than this.
@@ -62,6 +62,12 @@ class MapView(QObject):
         self._session.imagery.raster(run)
         side = max(VIEW_LENGTHS * box.length, VIEW_PIXELS * self._session.review.pixel_size(run)) * self._zoom
         self._show(self._ground.frame(Box.at(box.centre)).square(side))
+
+    def look_at_run(self, run: Run) -> None:
+        """Show a run's raster, unless some of it is on the map already."""
+        bounds, layer = self._session.imagery.footprint(run).boundingBox(), self._session.layers.detections
+        if not self._canvas.mapSettings().layerExtentToOutputExtent(layer, bounds).intersects(self._canvas.extent()):
+            self._show(bounds.scaled(1.05))
 
     def look_at_cell(self) -> None:
         if cell := self._session.sweep.cell:

@@ -10,7 +10,7 @@ from qgis.gui import QgsMapCanvas
 from qgis.PyQt.QtCore import Qt, QTimer
 from qgis.PyQt.QtWidgets import QProgressDialog, QPushButton
 
-from aqe_plugin.review.core.geopackage import ReviewError
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.merge import Merged, merge
 from aqe_plugin.review.core.review import Review
 
@@ -40,7 +40,7 @@ def merge_patiently(review: Review, fresh: Review, canvas: QgsMapCanvas) -> Merg
             canvas.freeze(False)
             canvas.refresh()
             if cancelled and future.exception():
-                raise ReviewError("The merge was cancelled, and the review is as it was.")
+                raise Refusal("The merge was cancelled, and the review is as it was.")
     merged = future.result()
     review.take_up_merge()
     return merged

@@ -42,7 +42,7 @@ class Progress(QWidget):
         if not tally.count(name, None, 0):
             text, estimate = "No boxes here yet.", "Press N, and draw one in three clicks."
         elif total and not waiting:
-            estimate = f"Done. Next, {'lower the cut or ' if below else ''}sweep for misses."
+            estimate = f"Done. Press {'[ for more, or ' if below else ''}3 to sweep for misses."
         elif not errors:
             estimate = ""
         self._show(total - waiting, total, text, estimate)

@@ -20,7 +20,7 @@ from aqe_plugin.review.session import Session
 
 
 class QueuePanel(Panel):
-    legend = (("← →", "previous, next"), ("[ ]", "move the cut"))
+    legend = (("← →", "previous, next"), ("[ ]", "more, fewer"))
 
     def __init__(self, session: Session, iface: QgisInterface) -> None:
         super().__init__(session)

@@ -7,8 +7,8 @@ from typing import Any
 
 from qgis.PyQt.QtCore import QAbstractTableModel, QModelIndex, QObject, Qt
 
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review import style
-from aqe_plugin.review.core.geopackage import ReviewError
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.records import UNREVIEWED, Detection
 
@@ -55,7 +55,7 @@ class QueueTable(QAbstractTableModel):
             block = self._fids[row : row + BLOCK_ROWS]
             self._read.update(dict.fromkeys(block))
             # Painting is no time for a message: the rows stay blank, and the next action says why.
-            with suppress(ReviewError):
+            with suppress(Refusal):
                 self._read.update({found.fid: found for found in self._queue.review.detections(block)})
         return self._read[self._fids[row]]
 

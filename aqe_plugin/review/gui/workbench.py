@@ -42,6 +42,8 @@ class Workbench(QWidget):
         self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
         for panel, title in ((self.queue_panel, "Queue"), (self.gallery_panel, "Gallery"), (self.sweep_panel, "Sweep")):
             self.tabs.addTab(panel, title)
+        name = self.fontMetrics().elidedText(session.review.path.stem, Qt.TextElideMode.ElideMiddle, 115)
+        self.tabs.setCornerWidget(QLabel(name, textFormat=Qt.TextFormat.PlainText))
         self.commands = Commands(session, self._canvas, self.view, self.tabs.currentWidget, self)
         self.progress = Progress()
         self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
@@ -68,6 +70,11 @@ class Workbench(QWidget):
         session.sweep.counted.connect(self._show_progress)
         self._change_tab()
 
+    def begin(self) -> None:
+        """Bring up the queue's first box, unless the analyst is already at work."""
+        if self.tabs.currentWidget() is self.queue_panel and not self.session.selection.detections:
+            self.session.attempt(self.queue.take_up)
+
     def shut(self) -> None:
         """Take everything of this review's off the map."""
         for chips in self.findChildren(Chips):
@@ -83,14 +90,12 @@ class Workbench(QWidget):
 
     def _toolbar(self, file_actions: list[QAction]) -> QToolBar:
         commands, bar = self.commands, QToolBar(iconSize=QSize(18, 18))
-        bar.addActions([commands.edit, commands.draw])
+        bar.addActions([commands.edit, commands.draw, commands.look])
         bar.addSeparator()
         bar.addActions([commands.undo, commands.redo])
-        short_name = self.fontMetrics().elidedText(self.session.review.path.stem, Qt.TextElideMode.ElideMiddle, 85)
-        name = QLabel(f" {short_name}", textFormat=Qt.TextFormat.PlainText)
-        name.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        name.setMinimumWidth(1)
-        bar.addWidget(name)
+        gap = QWidget()
+        gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        bar.addWidget(gap)
         bar.addActions(file_actions)
         bar.widgetForAction(file_actions[-1]).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         return bar

@@ -33,6 +33,20 @@ def test_turning_and_changing_class(start, cars, place):
     assert workbench.session.selection.single.fid == 9
 
 
+def test_a_class_spelt_with_a_space_is_not_a_new_one(start, detected):
+    workbench = start(detected)
+    press("Right", "C")
+    type_class(workbench, "Storage tank")
+    assert workbench.session.selection.single.class_name == "storage-tank"
+
+
+def test_a_decision_dates_the_geopackage(start, cars):
+    start(cars)
+    before = rows(cars, "gpkg_contents", "table_name = 'detections'")[0]["last_change"]
+    press("Right", "A")
+    assert rows(cars, "gpkg_contents", "table_name = 'detections'")[0]["last_change"] > before
+
+
 def test_the_wedge_spans_sigma_to_either_side(start, cars, place):
     workbench = start(cars)
     press("Right")

@@ -8,8 +8,9 @@ from qgis.PyQt.QtWidgets import QApplication, QPushButton
 from review.analyst import contents, messages, press, rows
 from review.made_up import Place, Thing
 
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.geopackage import ReviewError, from_blob
+from aqe_plugin.review.core.geopackage import from_blob
 from aqe_plugin.review.core.merge import merge
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
@@ -77,11 +78,11 @@ def test_new_boxes_on_checked_ground_are_only_candidates(review, place, tmp_path
 def test_a_cancelled_or_impossible_merge_changes_nothing(review, place, tmp_path):
     before, stop = contents(review.path), Event()
     stop.set()
-    with pytest.raises(ReviewError, match="cancelled"):
+    with pytest.raises(Refusal, match="cancelled"):
         fold(review, place.write(tmp_path / "new.gpkg", [Thing(0, 50)]), stop)
-    with pytest.raises(ReviewError, match="without a CRS"):
+    with pytest.raises(Refusal, match="without a CRS"):
         fold(review, Place("").write(tmp_path / "picture.gpkg", [Thing(0, 50)], source="picture.tif"))
-    with pytest.raises(ReviewError, match="is the open review"):
+    with pytest.raises(Refusal, match="is the open review"):
         fold(review, review.path)
     assert (contents(review.path), len(rows(review.path, "runs"))) == (before, 1)
 

@@ -4,8 +4,8 @@ from qgis.core import QgsGeometry
 from review.analyst import press, rows, statuses
 from review.made_up import Place
 
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.geopackage import ReviewError
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.sweep import Plan, is_checked, lay_cells
 
@@ -18,7 +18,7 @@ def test_cells_cover_the_area_once_and_each_touches_the_last(tmp_path):
     assert sum(cell.area() for cell in cells) / area.area() == pytest.approx(1)
     assert QgsGeometry.unaryUnion(cells).area() / area.area() == pytest.approx(1)
     assert all(cell.intersection(last).length() > 0 for last, cell in zip(cells, cells[1:]))
-    with pytest.raises(ReviewError, match="90,000 cells"):
+    with pytest.raises(Refusal, match="90,000 cells"):
         lay_cells(review, Plan(area, 1, None, review.latest_run))
 
 
