@@ -67,11 +67,12 @@ class Console(Reporter):
 class JsonConsole(Console):
     """Talks to a program, in the events of docs/formats.md."""
 
-    _last_progress_s = 0.0
+    _last_stage, _last_progress_s = "", 0.0
 
     def progress(self, stage: str, done: float, total: float, **figures: float) -> None:
-        if done >= total or time.monotonic() - self._last_progress_s > _PROGRESS_INTERVAL_S:
-            self._last_progress_s = time.monotonic()
+        is_milestone = stage != self._last_stage or done >= total
+        if is_milestone or time.monotonic() - self._last_progress_s > _PROGRESS_INTERVAL_S:
+            self._last_stage, self._last_progress_s = stage, time.monotonic()
             self._emit("progress", stage=stage, done=done, total=total, **figures)
 
     def note(self, message: str) -> None:
