@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -43,7 +44,8 @@ def undisturbed(job, tmp_path_factory):
 def running_until(share, *arguments):
     """Yield the process of a job once it has reported that share of its work as done."""
     command = [sys.executable, "-m", "aqe_engine", *arguments, "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
         try:
             events = map(json.loads, process.stdout)
             next(e for e in events if e["event"] == "progress" and e["done"] >= share * e["total"])
@@ -63,6 +65,7 @@ def test_killed_at_random_points_and_resumed(job, undisturbed, tmp_path, monkeyp
     search, searched = Finder.__call__, []
     monkeypatch.setattr(Finder, "__call__", lambda self, tiles: searched.append(tiles) or search(self, tiles))
     assert "--resume" in fails(*job, path)
+    assert "--overwrite" in fails(*job, path, "--min-score", 0.5)
     assert "other rasters, options" in fails(*job, path, "--resume", "--min-score", 0.5)
     succeeds(*job, path, "--resume")
     assert record_of(path) == undisturbed

@@ -77,9 +77,12 @@ def _prepare(db: sqlite3.Connection, folder: Path, job: str, resume: bool, overw
         raise AqeError(f"The stopped run's work is damaged ({error}). Delete {folder} and run again.") from error
     journal = Journal(db)
     is_same_job = db.execute("SELECT fingerprint FROM job").fetchone() == (job,)
-    if len(journal) and resume and not is_same_job:
-        raise AqeError("The stopped run had other rasters, options or another model. Run again without --resume.")
-    if len(journal) and is_same_job and not (resume or overwrite):
+    if len(journal) and not is_same_job and (resume or not overwrite):
+        raise AqeError(
+            f"{folder} holds a stopped run that had other rasters, options or another model. "
+            "Repeat that run's command with --resume, or pass --overwrite alone to start again."
+        )
+    if len(journal) and not (resume or overwrite):
         raise AqeError(f"{folder} holds a stopped run. Pass --resume to go on with it, or --overwrite to start again.")
     if not (resume and is_same_job):
         db.executescript("DELETE FROM findings; DELETE FROM job;")
