@@ -2,4 +2,4 @@ import sys
 
 # The plugin's tests run inside QGIS, whose Python has none of the engine's libraries.
 if "qgis" not in sys.modules:
-    from support.fixtures import own_models_folder  # noqa: F401
+    from support.fixtures import own_environment, own_models_folder  # noqa: F401

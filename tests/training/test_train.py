@@ -1,6 +1,7 @@
 """`aqe train`, as a user runs it."""
 
 import errno
+import hashlib
 import json
 import socket
 import subprocess
@@ -41,11 +42,11 @@ def command(data, tmp_path):
 
 
 def weights(folder):
-    return (Path(folder) / "weights.safetensors").read_bytes()
+    return hashlib.sha256((Path(folder) / "weights.safetensors").read_bytes()).hexdigest()
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()}
 
 
 def test_the_default_head_learns_the_toy_set(command, tmp_path):

@@ -44,7 +44,7 @@ def read_folder(root: Path, files: list[Path], label_files: list[Path], report: 
 
     declared = [*layout.names.values(), *(name for each in annotations for name in each.classes)]
     used = {shape.name for image, each in pairs.items() if splits[image] != "test" for shape in each.shapes}
-    vocabulary = Vocabulary([*declared, *sorted(used, key=str.casefold)])
+    vocabulary = Vocabulary([*declared, *sorted(used, key=lambda name: (name.casefold(), name))])
     samples: dict[str, list[Sample]] = {"train": [], "val": []}
     with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):  # or each image lists its whole folder
         for done, (image, annotation) in enumerate(pairs.items(), 1):
