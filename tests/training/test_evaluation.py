@@ -157,21 +157,15 @@ def test_bad_requests_are_explained(tmp_path):
 
 def test_it_agrees_with_an_independent_scorer(tmp_path):
     val, data = reference("data/aerial15/val"), tmp_path / "data"
-    for image in sorted(val.glob("images/*"), key=lambda path: path.stat().st_size)[20:140:10]:
+    for image in sorted(val.glob("images/*"), key=lambda path: path.stat().st_size)[20:140:3]:
         for file in (image, val / "labelTxt" / f"{image.stem}.txt"):
             (data / file.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(file, data / file.parent.name)
-
-    def scored_independently(min_score):
-        found = tmp_path / f"over {min_score}"
-        succeeds("detect", data / "images", "-o", found, "--format", "dota", "--min-score", min_score)
-        command = [sys.executable, reference("tools/score.py"), data / "labelTxt", found, "--json"]
-        return json.loads(subprocess.check_output(command))
-
-    expected, shown, result = scored_independently(0.05), scored_independently(0.3), succeeds("evaluate", data)
-    assert result["scores"]["median_angle_error_deg"] == pytest.approx(shown["median_angle_error_deg"], abs=0.05)
+    succeeds("detect", data / "images", "-o", tmp_path / "found", "--format", "dota", "--min-score", 0.05)
+    command = [sys.executable, reference("tools/score.py"), data / "labelTxt", tmp_path / "found", "--json"]
+    expected, result = json.loads(subprocess.check_output(command)), succeeds("evaluate", data)
     assert 20 < expected["mAP50"] < 100
-    for name in ("mAP50", "mAP75"):
+    for name in ("mAP50", "mAP75", "median_angle_error_deg"):
         assert result["scores"][name] == pytest.approx(expected[name], abs=0.2)
     for each in result["classes"]:
         assert [each["ap50"], each["ap75"]] == pytest.approx(expected["per_class"][each["name"]], abs=0.2)

@@ -46,7 +46,7 @@ def weights(folder):
 
 
 def contents(folder):
-    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_the_default_head_learns_the_toy_set(command, tmp_path):
