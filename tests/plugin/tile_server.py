@@ -38,6 +38,8 @@ def tile_bounds(zoom, column, row):
 
 
 class Handler(BaseHTTPRequestHandler):
+    timeout = 2  # Qt opens connections that it may never use, and one would hold up the whole server
+
     def do_GET(self):
         url = urlsplit(self.path)
         query = {key.upper(): value for key, value in parse_qsl(url.query)}
