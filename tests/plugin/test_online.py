@@ -25,14 +25,11 @@ def add_online(server, project, canvas):
     def add(kind):
         layer = QgsRasterLayer(server.source(kind), kind, "wms")
         assert layer.isValid()
-        # QGIS zooms to a first layer, and drawing the world from one fine level lists tiles until memory runs out.
-        canvas.freeze(True)
         project.addMapLayer(layer)
         settle()
         scene = QgsRasterLayer(str(SAMPLE))
         canvas.setDestinationCrs(layer.crs())
         canvas.setExtent(QgsCoordinateTransform(scene.crs(), layer.crs(), project).transformBoundingBox(scene.extent()))
-        canvas.freeze(False)
         canvas.refresh()
         return layer
 

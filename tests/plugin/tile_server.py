@@ -17,9 +17,10 @@ WMS = """<WMS_Capabilities version="1.3.0" xmlns="http://www.opengis.net/wms" xm
 <BoundingBox CRS="EPSG:3857" minx="0" miny="6000000" maxx="1000000" maxy="7000000"/></Layer>
 </Capability></WMS_Capabilities>"""
 
+# Its extent is small because QGIS may draw all of it, and from one fine level a country is millions of tiles.
 WMTS = """<Capabilities xmlns="http://www.opengis.net/wmts/1.0" xmlns:ows="http://www.opengis.net/ows/1.1"
 version="1.0.0"><Contents><Layer><ows:Identifier>scene</ows:Identifier><ows:Title>scene</ows:Title>
-<ows:WGS84BoundingBox><ows:LowerCorner>0 50</ows:LowerCorner><ows:UpperCorner>9 54</ows:UpperCorner>
+<ows:WGS84BoundingBox><ows:LowerCorner>4.35 51.866</ows:LowerCorner><ows:UpperCorner>4.364 51.875</ows:UpperCorner>
 </ows:WGS84BoundingBox><Style><ows:Identifier>default</ows:Identifier></Style><Format>image/png</Format>
 <TileMatrixSetLink><TileMatrixSet>web</TileMatrixSet></TileMatrixSetLink>
 <ResourceURL format="image/png" resourceType="tile" template="{url}/{{TileMatrix}}/{{TileCol}}/{{TileRow}}"/></Layer>
