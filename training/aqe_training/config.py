@@ -39,7 +39,6 @@ class LossConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sensitivity: Literal["gaussian", "quadratic", "linear", "none"] = "gaussian"
     gamma: Annotated[float, Meta(ge=0)] = 5.0
     auxiliary: tuple[Literal["classification", "regression"], ...] = ()
-    peak_weight: Share = 0.003
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

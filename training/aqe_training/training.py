@@ -17,7 +17,6 @@ from aqe_engine.models.folder import CARD, Model, open_model
 from aqe_engine.network.detector import Detector
 from aqe_engine.network.hosts.retinanet import RetinaNet
 from aqe_engine.network.hosts.two_stage import TwoStageDetector
-from aqe_engine.network.quantise import can_quantise
 from aqe_engine.network.weights import build_network, fold_batch_norm, load_network, with_spare_outputs
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
@@ -34,7 +33,6 @@ from aqe_training.fitting.loop import Fitted, fit
 from aqe_training.labels import LabelSet
 from aqe_training.labels.split import hold_out
 from aqe_training.objectives.dense import DenseObjective
-from aqe_training.objectives.peaks import PeakPenalty
 from aqe_training.objectives.published import AUXILIARY_WIDTHS
 from aqe_training.objectives.retinanet import RetinaObjective
 from aqe_training.objectives.two_stage import TwoStageObjective
@@ -96,8 +94,6 @@ def fit_network(card: Card, crops: Crops, config: Config, team: Team, report: Re
     if spare := sum(AUXILIARY_WIDTHS[name] for name in config.loss.auxiliary):
         network = with_spare_outputs(network, card, spare)
     objective = objective_for(network, config.loss, _teacher(config, card, team))
-    if config.loss.peak_weight and can_quantise(card.architecture):
-        objective = PeakPenalty(objective, config.loss.peak_weight)
     checkpoint = Checkpoint(workspace / "checkpoint.safetensors", fingerprint(crops.samples, card, config))
     fitted = fit(objective, crops, config, team, report, checkpoint)
     return fitted._replace(network=with_spare_outputs(fitted.network, card, 0)) if spare else fitted
