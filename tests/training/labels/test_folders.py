@@ -89,7 +89,7 @@ SHIP = DOTA.format("ship")
         ({"a.png": None, "a.jpg": None, "a.txt": SHIP}, "could label .* or "),
         ({"a.png": "not a picture", "a.txt": SHIP}, "a.png cannot be read as a raster"),
         ({"a.png": None, "a.txt": YOLO.format(0)}, "class 0 has no name"),
-        ({"a.png": None, "a.txt": SHIP, "data.yaml": "names: [a"}, "not valid YAML"),
+        ({"a.png": None, "a.txt": SHIP, "data.yaml": "names:\n\t0: a"}, "not valid YAML: .* at line 2, column 1"),
         ({"a.png": None, "a.txt": SHIP, "data.yaml": "names: [a, '']"}, "must be a list of class names"),
         ({"x/classes.txt": "a", "y/classes.txt": "b"}, "list different classes"),
         ({"test/a.png": None, "test/a.txt": SHIP}, "only a test split"),

@@ -120,9 +120,10 @@ def test_the_end_of_a_dota_line(tmp_path, ending, name, difficult):
     assert (sample.names.tolist(), sample.difficult.tolist()) == ([name], [difficult])
 
 
-def test_icdar_marks_unreadable_text_as_difficult(tmp_path):
-    points = DOTA.replace(" ", ",")
-    (sample,), _, _ = read(tmp_path, "gt_a.txt", f"\ufeff{points},1,000 km\r\n{points},###\r\n")
+@pytest.mark.parametrize("separator", ",;\t")
+def test_icdar_marks_unreadable_text_as_difficult(tmp_path, separator):
+    points = f"{DOTA} ".replace(" ", separator)
+    (sample,), _, _ = read(tmp_path, "gt_a.txt", f"\ufeff{points}1,000 km\r\n{points}###\r\n")
     assert_boxes(boxes_on_scene([sample]), [("text", BOX)] * 2)
     assert sample.difficult.tolist() == [False, True]
 

@@ -77,7 +77,8 @@ def _settings(path: Path) -> dict[str, Any]:
         # The base loader keeps every value text, so a class named `no` or `1.10` stays what it is.
         settings = yaml.load(read_text(path), yaml.BaseLoader)  # nosec B506
     except yaml.YAMLError as error:
-        raise AqeError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split()).rstrip(" ^")
+        raise AqeError(f"{path} is not valid YAML: {cause}") from error
     return settings if isinstance(settings, dict) else {}
 
 
