@@ -3,7 +3,7 @@ from desktop import settle, wait_until
 from qgis.PyQt.QtCore import QEvent, QPoint, Qt
 from qgis.PyQt.QtGui import QKeyEvent
 from qgis.PyQt.QtWidgets import QAction, QApplication
-from review.analyst import PLAIN, choose, drag, press, rows, statuses, type_class
+from review.analyst import MODIFIERS, PLAIN, choose, drag, press, rows, statuses, type_class
 
 from aqe_plugin.review.core.geopackage import from_blob
 
@@ -95,3 +95,36 @@ def test_filters_and_the_histograms_handle(start, cars, canvas, place):
     settle()
     choose(workbench, panel.area, "Map view")
     assert queue.fids == [1]
+
+
+def strike(scan_code, character, modifiers=PLAIN):
+    """Press a key as X11 reports it: by its place, and by what the layout types there."""
+    event = QKeyEvent(QEvent.Type.KeyPress, ord(character.upper()), modifiers, scan_code, 0, 0, character)
+    QApplication.sendEvent(QApplication.focusWidget(), event)
+    settle(1)
+
+
+@pytest.mark.parametrize("on_q_a_x_z", ["йфчя", ";αχζ", "/שסז", "ضشءئ"], ids=["Russian", "Greek", "Hebrew", "Arabic"])
+def test_without_latin_letters_keys_go_by_their_place(start, cars, place, on_q_a_x_z):
+    q, a, x, z = on_q_a_x_z
+    start(cars)
+    press("Right")
+    strike(24, q, MODIFIERS["Shift"])
+    strike(38, a)
+    strike(53, x)
+    assert statuses(cars)[8:10] == ["rejected", "corrected"]
+    assert place.measure(rows(cars)[9])[2] == pytest.approx(25, abs=0.02)
+    strike(52, z, MODIFIERS["Ctrl"])
+    assert statuses(cars)[8] == "unreviewed"
+
+
+def test_a_french_keyboard_keeps_its_own_letters_and_reaches_the_signs(start, cars):
+    workbench = start(cars)
+    press("Right")
+    strike(24, "a")
+    strike(52, "w", MODIFIERS["Ctrl"])
+    assert statuses(cars)[9] == "accepted"
+    strike(14, "[", MODIFIERS["Ctrl"] | Qt.KeyboardModifier.AltModifier)
+    assert workbench.queue.filter.cut_deg == 8.5
+    strike(11, "é")
+    assert workbench.tabs.currentWidget() is workbench.gallery_panel
