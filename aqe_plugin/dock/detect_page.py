@@ -13,7 +13,8 @@ from qgis.PyQt.QtWidgets import QApplication, QMenu, QPushButton, QVBoxLayout, Q
 from aqe_plugin.dock.detect_form import REVIEW_PROPERTY, WHOLE_LAYER, DetectForm
 from aqe_plugin.dock.job_panel import JobPanel
 from aqe_plugin.dock.runs import Run, stopped_runs
-from aqe_plugin.dock.widgets import Text, button, row
+from aqe_plugin.dock.stopped_run_panel import StoppedRunPanel
+from aqe_plugin.dock.widgets import button, row
 from aqe_plugin.engine.client import Engine
 from aqe_plugin.engine.environment import engine_python
 from aqe_plugin.engine.process import engine_command, shell_line
@@ -23,6 +24,7 @@ from aqe_plugin.imagery.sample import sample_layer
 from aqe_plugin.imagery.search import Search, finding_arguments, prepare_search
 from aqe_plugin.imagery.source import is_online
 from aqe_plugin.paths import unused_path
+from aqe_plugin.review.core.review import read_runs
 from aqe_plugin.review.page import ReviewPage
 from aqe_plugin.wording import describe_detection
 
@@ -45,19 +47,17 @@ class DetectPage(QWidget):
         self.more_button.setMenu(menu)
         self.sample_button = button("Try the sample", self.try_sample)
         self.review_button = button("Review the boxes", self.review_wanted.emit, "/mActionArrowRight.svg")
-        self.stopped = Text()
-        self.continue_button = button("Continue", self._continue)
-        self.discard_button = button("Discard", self._discard)
-        self._stopped_buttons = row(self.continue_button, self.discard_button)
+        self.stopped = StoppedRunPanel()
         self._buttons = row(self.run_button, self.more_button)
         self._buttons.layout().setStretch(0, 1)
 
         layout = QVBoxLayout(self)
-        for widget in (self.form, self._buttons, self.sample_button, self.panel, self.review_button):
+        for widget in (self.form, self._buttons, self.sample_button, self.panel, self.review_button, self.stopped):
             layout.addWidget(widget)
-        layout.addWidget(self.stopped)
-        layout.addWidget(self._stopped_buttons)
         layout.addStretch()
+        self.stopped.continue_wanted.connect(self._continue)
+        self.stopped.open_wanted.connect(lambda run: review.go_to(Path(run.output)))
+        self.stopped.discard_wanted.connect(self._discard)
         self.panel.busy_changed.connect(self._refresh)
         self.form.raster.layerChanged.connect(self._refresh)
         review.review_changed.connect(self._refresh)
@@ -136,20 +136,25 @@ class DetectPage(QWidget):
 
     def _start(self, command: str) -> None:
         layer, review, output = self.form.layer(), self.form.review_path(), self._fresh_output()
+        if review.exists():
+            # Refuses a file that is not a review now, and not after the search.
+            read_runs(review)
         search = self._prepare(output)
         area_file = str(search.area_file) if search.area_file else None
         run = Run(self._arguments(command, search, output), str(output), str(review), layer.id(), area_file)
         self._fetch(search, lambda: self._launch(run, run.arguments))
 
-    def _continue(self) -> None:
+    def _continue(self, run: Run) -> None:
         with self.panel.attempt():
-            for run in stopped_runs()[-1:]:
+            if run.awaits_merge:
+                self._deliver(run)
+            else:
                 self._launch(run, [*run.arguments, "--resume"])
+        self._refresh()
 
-    def _discard(self) -> None:
+    def _discard(self, run: Run) -> None:
         with self.panel.attempt():
-            for run in stopped_runs()[-1:]:
-                run.forget()
+            run.discard()
         self._refresh()
 
     def _launch(self, run: Run, arguments: list[str]) -> None:
@@ -157,10 +162,18 @@ class DetectPage(QWidget):
         run.remember()
         for stopped in (job.failed, job.cancelled):
             stopped.connect(lambda *_: None if run.can_continue else run.forget())
-        self.panel.follow(job, "Starting", lambda result: self._deliver(run, result))
+        self.panel.follow(job, "Starting", lambda result: self._conclude(run, result))
 
-    def _deliver(self, run: Run, result: dict[str, Any]) -> None:
-        run.forget()
+    def _conclude(self, run: Run, result: dict[str, Any]) -> None:
+        self._deliver(run)
+        if "counts" in result:
+            review = Path(run.review)
+            place = f"Saved as {review.name}, in the folder “{Path(*review.parent.parts[-2:])}”."
+            self.panel.status.say(f"{describe_detection(result)}\n{place}")
+        else:
+            self.review_wanted.emit()
+
+    def _deliver(self, run: Run) -> None:
         review, output = Path(run.review), Path(run.output)
         raster = QgsProject.instance().mapLayer(run.layer_id)
         if raster is not None:
@@ -170,16 +183,10 @@ class DetectPage(QWidget):
             raster = None
         opened = self._review.path == review or self._review.open(review, raster)
         if not opened or (output != review and not self._review.merge(output)):
-            raise Refusal(f"The result could not be shown, but it is safe in {output}")
-        if output != review:
-            output.unlink()
+            raise Refusal(f"The new boxes did not reach the review, but they are safe in {output}")
+        run.discard()
         self._review.bring_into_view()
         self.form.output.setFilePath("")
-        if "counts" in result:
-            place = f"Saved as {review.name}, in the folder “{review.parent.name}”."
-            self.panel.status.say(f"{describe_detection(result)}\n{place}")
-        else:
-            self.review_wanted.emit()
 
     def _refresh(self) -> None:
         idle = self.panel.job is None
@@ -188,9 +195,13 @@ class DetectPage(QWidget):
         self._buttons.setVisible(idle)
         self.sample_button.setVisible(idle and self.form.raster.currentLayer() is None)
         self.review_button.setVisible(idle and self._review.path is not None)
-        runs = stopped_runs() if idle else []
-        self.stopped.say(f"The search for {Path(runs[-1].review).name} stopped part of the way." if runs else "")
-        self._stopped_buttons.setVisible(bool(runs))
+        waiting = None
+        for run in stopped_runs() if idle else []:
+            if run.awaits_merge and Path(run.output) == self._review.path:
+                run.forget()
+            else:
+                waiting = run
+        self.stopped.offer(waiting)
 
 
 def _add_above(layer: QgsRasterLayer, other_id: str) -> None:

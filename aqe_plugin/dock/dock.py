@@ -14,6 +14,7 @@ from aqe_plugin.dock.setup_page import SetupPage
 from aqe_plugin.dock.widgets import scrolling
 from aqe_plugin.engine.client import Engine
 from aqe_plugin.job import Job
+from aqe_plugin.review.layers import project_reviews
 from aqe_plugin.review.page import ReviewPage
 
 DETECT, REVIEW, RETRAIN, MODELS = range(4)
@@ -46,12 +47,12 @@ class Dock(QgsDockWidget):
         self.engine.changed.connect(self._refresh)
         self.tabs.currentChanged.connect(self._give_review_the_keys)
         self.detect.review_wanted.connect(self._begin_review)
-        self.review.review_changed.connect(self._offer_review_for_training)
+        self.review.review_changed.connect(self._offer_reviews_for_training)
         self.review.export_requested.connect(self._export)
         self.retrain.torch_wanted.connect(self._show_setup)
         self.models.setup_wanted.connect(self._show_setup)
         self.setup.done.connect(self._leave_setup)
-        self._offer_review_for_training()
+        self._offer_reviews_for_training()
         self._refresh()
 
     def unload(self) -> None:
@@ -94,9 +95,9 @@ class Dock(QgsDockWidget):
         self.engine.keep_warm(self.isVisible())
         self._refresh()
 
-    def _offer_review_for_training(self) -> None:
-        if self.review.path is not None:
-            self.retrain.add_data(self.review.path)
+    def _offer_reviews_for_training(self) -> None:
+        for path in project_reviews():
+            self.retrain.add_data(path)
 
     def _export(self) -> None:
         if not self.engine.models:

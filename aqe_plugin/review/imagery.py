@@ -72,7 +72,7 @@ class Imagery:
     def run_at(self, point: QgsPointXY) -> Run:
         """Return the latest run whose raster is on show at a point, or else the latest of all."""
         runs = sorted(self._review.runs.values(), key=lambda run: -run.number)
-        shown = (run for run in runs if self._loaded(run) or (len(runs) > 1 and self._find(run)))
+        shown = (run for run in runs if len(runs) > 1 and (self._loaded(run) or self._find(run)))
         return next((run for run in shown if self.footprint(run).contains(point)), runs[0])
 
     def _loaded(self, run: Run) -> QgsRasterLayer | None:

@@ -16,8 +16,8 @@ from aqe_plugin.review.core.records import CANDIDATES, CHECKED_AREAS, DETECTIONS
 from aqe_plugin.review.core.review import Review, open_layer
 from aqe_plugin.review.core.tables import Edit
 
-# Set on the detections of the open review, and saved with the project. It holds the queue's filter.
-FILTER_PROPERTY = "aqe/review_filter"
+# Properties of a review's detections, saved with the project.
+_FILTER, _IS_OPEN = "aqe_detector/filter", "aqe_detector/open"
 _LAYERS = {
     DETECTIONS: ("Detections", style.style_detections),
     CANDIDATES: ("Candidates", style.style_candidates),
@@ -26,14 +26,17 @@ _LAYERS = {
 }
 
 
+def review_layers() -> list[QgsVectorLayer]:
+    """Return the detections of every review that has been opened in this project."""
+    return [layer for layer in QgsProject.instance().mapLayers().values() if layer.customProperty(_FILTER)]
+
+
+def project_reviews() -> list[Path]:
+    return sorted({layer_path(layer).resolve() for layer in review_layers()})
+
+
 def review_to_resume() -> Path | None:
-    layers = QgsProject.instance().mapLayers().values()
-    return next((layer_path(layer) for layer in layers if layer.customProperty(FILTER_PROPERTY)), None)
-
-
-def forget_review() -> None:
-    for layer in QgsProject.instance().mapLayers().values():
-        layer.removeCustomProperty(FILTER_PROPERTY)
+    return next((layer_path(layer) for layer in review_layers() if layer.customProperty(_IS_OPEN)), None)
 
 
 class Layers(QObject):
@@ -44,9 +47,11 @@ class Layers(QObject):
         self._review = review
         self.detections = self._ensure(DETECTIONS)
         self.detections.setDisplayExpression('"class"')
-        saved = self.detections.customProperty(FILTER_PROPERTY)
+        saved = self.detections.customProperty(_FILTER)
         self.saved_filter = Filter(**json.loads(saved)) if saved else Filter()
-        forget_review()
+        for layer in review_layers():
+            layer.removeCustomProperty(_IS_OPEN)
+        self.detections.setCustomProperty(_IS_OPEN, 1)
         self.remember(self.saved_filter)
         self.show_candidates(False)
         self._ensure(CHECKED_AREAS)
@@ -55,7 +60,10 @@ class Layers(QObject):
         review.merged.connect(self._follow_merge)
 
     def remember(self, wanted: Filter) -> None:
-        self.detections.setCustomProperty(FILTER_PROPERTY, json.dumps(asdict(wanted)))
+        self.detections.setCustomProperty(_FILTER, json.dumps(asdict(wanted)))
+
+    def have_unsaved_boxes(self) -> bool:
+        return any(layer.isModified() for layer in self._find(DETECTIONS))
 
     def show_candidates(self, shown: bool) -> None:
         if node := QgsProject.instance().layerTreeRoot().findLayer(self._ensure(CANDIDATES)):
@@ -96,7 +104,7 @@ class Layers(QObject):
         if table == DETECTIONS:
             # Each review takes a dozen rows of the Layers panel, and would push the rasters out of sight.
             for node in root.findLayers():
-                if node.layer() and node.layer().customProperty(FILTER_PROPERTY):
+                if node.layer() and node.layer().customProperty(_IS_OPEN):
                     node.parent().setExpanded(False)
             return root.insertGroup(0, self._review.path.stem)
         node = root.findLayer(self.detections)

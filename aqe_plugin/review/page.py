@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import html
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from qgis.core import Qgis, QgsApplication, QgsProject, QgsRasterLayer
 from qgis.gui import QgisInterface
-from qgis.PyQt.QtCore import Qt, pyqtSignal
-from qgis.PyQt.QtWidgets import QAction, QFileDialog, QLabel, QPushButton, QVBoxLayout, QWidget
+from qgis.PyQt.QtCore import Qt, QUrl, pyqtSignal
+from qgis.PyQt.QtGui import QDesktopServices
+from qgis.PyQt.QtWidgets import QAction, QFileDialog, QLabel, QMenu, QPushButton, QVBoxLayout, QWidget
 
 from aqe_plugin.errors import Refusal
+from aqe_plugin.paths import results_folder
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.gui.merge_dialog import merge_patiently
 from aqe_plugin.review.gui.workbench import Workbench
-from aqe_plugin.review.layers import review_to_resume
+from aqe_plugin.review.layers import project_reviews, review_to_resume
+from aqe_plugin.review.qgis_edits import EditWatch
 from aqe_plugin.review.session import Session
 
 MESSAGE_SECONDS = 12
@@ -33,8 +38,11 @@ class ReviewPage(QWidget):
         self.workbench: Workbench | None = None
         self.open_action = QAction(QgsApplication.getThemeIcon("/mActionFileOpen.svg"), "Open a review…", self)
         self.export_action = QAction(QgsApplication.getThemeIcon("/mActionSharingExport.svg"), "Export…", self)
-        self.open_action.triggered.connect(self._choose_file)
+        self.open_action.triggered.connect(lambda: self._choose_file("Open a review", self.go_to))
         self.export_action.triggered.connect(self.export_requested)
+        self.reviews_menu = QMenu(self, aboutToShow=self._list_reviews)
+        self._edits = EditWatch(self)
+        self._edits.failed.connect(self._warn)
         self._invitation = self._make_invitation()
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
@@ -58,8 +66,10 @@ class ReviewPage(QWidget):
             return False
         session.setParent(self)
         session.failed.connect(self._warn)
+        self._edits.open_review = review
+        self._edits.follow_project()
         self._show_raster(session, raster)
-        self.workbench = Workbench(session, self._iface, [self.open_action, self.export_action], self)
+        self.workbench = Workbench(session, self._iface, self.reviews_menu, self.export_action, self)
         self._invitation.hide()
         self.layout().addWidget(self.workbench)
         self.setFocusProxy(self.workbench)
@@ -69,6 +79,10 @@ class ReviewPage(QWidget):
             self._warn(f"{path.name} is read-only. You can look through it; to make decisions, open a copy.")
         self.review_changed.emit()
         return True
+
+    def go_to(self, path: Path) -> None:
+        if path == self.path or self.open(path):
+            self.bring_into_view()
 
     def merge(self, fresh: Path) -> bool:
         """Fold a fresh run into the open review, and return when that is done. `fresh` is left as it is."""
@@ -97,6 +111,7 @@ class ReviewPage(QWidget):
         """Let go of QGIS. The layers stay, as they are the analyst's."""
         self._iface.projectRead.disconnect(self._resume)
         QgsProject.instance().layersWillBeRemoved["QStringList"].disconnect(self._close_if_removed)
+        self._edits.close()
         self._close()
 
     def _make_invitation(self) -> QWidget:
@@ -116,11 +131,24 @@ class ReviewPage(QWidget):
             session.imagery.use(session.review.latest_run, raster)
         session.attempt(session.imagery.require, session.review.latest_run)
 
-    def _choose_file(self) -> None:
-        folder = str(self.path.parent) if self.path else QgsProject.instance().homePath()
-        chosen, _ = QFileDialog.getOpenFileName(self, "Open a review", folder, "AQE Detector reviews (*.gpkg)")
-        if chosen:
-            self.open(Path(chosen))
+    def _list_reviews(self) -> None:
+        menu = self.reviews_menu
+        menu.clear()
+        for path in project_reviews():
+            action = menu.addAction(path.stem.replace("&", "&&"), partial(self.go_to, path))
+            action.setCheckable(True)
+            action.setChecked(path == self.path)
+        menu.addSeparator()
+        menu.addAction(self.open_action)
+        menu.addAction("Merge a run into this review…", lambda: self._choose_file("Merge a run", self.merge))
+        menu.addAction("Show its folder", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._folder()))))
+
+    def _folder(self) -> Path:
+        return self.path.parent if self.path else results_folder()
+
+    def _choose_file(self, title: str, use: Callable[[Path], object]) -> None:
+        if chosen := QFileDialog.getOpenFileName(self, title, str(self._folder()), "GeoPackage (*.gpkg)")[0]:
+            use(Path(chosen))
 
     def _resume(self) -> None:
         if path := review_to_resume():
@@ -133,7 +161,7 @@ class ReviewPage(QWidget):
 
     def _close(self) -> None:
         if workbench := self.workbench:
-            self.workbench = None
+            self.workbench = self._edits.open_review = None
             self.setFocusProxy(None)
             workbench.shut()
             workbench.session.close()

@@ -8,7 +8,6 @@ from typing import Any
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from aqe_plugin.errors import Refusal
-from aqe_plugin.review.core.qgis_edits import QgisEdits
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
@@ -28,13 +27,12 @@ class Session(QObject):
         self.selection = Selection(review)
         self.queue = Queue(self.selection, self.layers.saved_filter)
         self.sweep = Sweep(self.selection)
-        self.qgis_edits = QgisEdits(review, self.layers.detections, self.imagery.run_at)
-        review.has_unsaved_edits = self.layers.detections.isModified
+        review.has_unsaved_edits = self.layers.have_unsaved_boxes
         self.queue.listed.connect(lambda: self.layers.remember(self.queue.filter))
         self.sweep.moved.connect(lambda: self.layers.show_candidates(self.sweep.cell is not None))
-        for part in (self.queue, self.sweep, self.qgis_edits):
+        for part in (self.queue, self.sweep):
             part.failed.connect(self.failed)
-        for child in (review, self.layers, self.selection, self.queue, self.sweep, self.qgis_edits):
+        for child in (review, self.layers, self.selection, self.queue, self.sweep):
             child.setParent(self)
 
     def classes(self) -> list[str]:
@@ -53,5 +51,4 @@ class Session(QObject):
     def close(self) -> None:
         self.queue.close()
         self.sweep.close()
-        self.qgis_edits.close()
         self.deleteLater()

@@ -10,6 +10,7 @@ from osgeo import gdal
 from qgis.core import QgsFeature, QgsGeometry, QgsProject, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtTest import QTest
+from review.analyst import choose_from_menu
 
 
 def finish(panel, seconds=90):
@@ -25,10 +26,7 @@ def run(dock):
 
 
 def choose_more(dock, text):
-    menu = dock.detect.more_button.menu()
-    action = next(action for action in menu.actions() if action.text() == text)
-    menu.popup(dock.detect.more_button.mapToGlobal(dock.detect.more_button.rect().bottomLeft()))
-    QTest.mouseClick(menu, Qt.MouseButton.LeftButton, pos=menu.actionGeometry(action).center())
+    choose_from_menu(dock.detect.more_button.menu(), text)
 
 
 def open_tab(dock, text):

@@ -121,10 +121,8 @@ def test_a_file_that_is_not_a_review_is_never_overwritten(dock, sample, home):
     (home / "mine.gpkg").write_text("precious")
     QTest.keyClicks(dock.detect.form.output.lineEdit(), "mine")
     click(dock.detect.run_button)
-    wait_until(lambda: dock.detect.panel.job is None)
-    assert (home / "mine.gpkg").read_text() == "precious"
-    assert str(home / "mine-run.gpkg") in dock.detect.panel.error.text()
-    assert rows(home / "mine-run.gpkg")
+    assert "not a review" in dock.detect.panel.error.text()
+    assert {path.name: path.read_text() for path in home.iterdir()} == {"mine.gpkg": "precious"}
 
 
 def test_the_layers_crs_and_bands_are_honoured(dock, iface, home):

@@ -38,11 +38,11 @@ def test_a_cancelled_run_continues_after_a_restart(plugin, dock, iface, home, ha
     plugin.initGui()
     click(toolbar_button(iface))
     dock = plugin.dock
-    wait_until(dock.detect.continue_button.isVisible)
-    click(dock.detect.continue_button)
+    wait_until(dock.detect.stopped.continue_button.isVisible)
+    click(dock.detect.stopped.continue_button)
     finish(dock.detect.panel)
     assert len(rows(dock.review.path)) > 64 * 40
-    assert not dock.detect.continue_button.isVisible()
+    assert not dock.detect.stopped.continue_button.isVisible()
     assert not list(home.glob("*.partial"))
 
 
@@ -51,7 +51,7 @@ def test_a_killed_engine_is_a_message(dock, iface, home, halfway):
     wait_until(lambda: dock.detect.panel.job is None)
     assert "stopped unexpectedly" in dock.detect.panel.error.text()
     screenshot("failed")
-    click(dock.detect.discard_button)
+    click(dock.detect.stopped.discard_button)
     assert not list(home.iterdir())
     dock.detect.form.raster.setLayer(add_raster(iface, SAMPLE))
     assert rows(run(dock))
@@ -80,7 +80,7 @@ def test_the_engines_error_is_shown_as_plain_text(dock, iface, home):
     wait_until(lambda: dock.detect.panel.job is None)
     assert "<b>gone.tif" in dock.detect.panel.error.text()
     assert dock.detect.run_button.isVisible()
-    assert not dock.detect.continue_button.isVisible()
+    assert not dock.detect.stopped.continue_button.isVisible()
 
 
 def test_unloading_in_mid_run_leaves_nothing_behind(plugin, iface, halfway):
@@ -106,3 +106,44 @@ def test_loading_starts_no_process(iface, home, monkeypatch):
         assert plugin.dock.setup.install_button.isVisible()
     finally:
         plugin.unload()
+
+
+@pytest.fixture
+def unmerged(dock, sample):
+    """A review, and a second run whose merge was refused because of an edit that has since been discarded."""
+    review = run(dock)
+    boxes = dock.review.workbench.session.layers.detections
+    boxes.startEditing()
+    boxes.deleteFeature(1)
+    click(dock.detect.run_button)
+    wait_until(lambda: dock.detect.panel.job is None)
+    boxes.rollBack()
+    assert "not merged" in dock.detect.stopped.text.text()
+    screenshot("unmerged")
+    return review
+
+
+def test_a_refused_merge_is_made_later_even_after_a_restart(plugin, iface, home, unmerged):
+    plugin.unload()
+    settle()
+    plugin.initGui()
+    click(toolbar_button(iface))
+    stopped = plugin.dock.detect.stopped
+    wait_until(stopped.isVisible)
+    click(stopped.continue_button)
+    assert {box["run"] for box in rows(unmerged)} == {2}
+    assert list(home.glob("*.gpkg")) == [unmerged]
+    assert not stopped.isVisible()
+
+
+def test_an_unmerged_run_can_be_discarded(dock, home, unmerged):
+    click(dock.detect.stopped.discard_button)
+    assert list(home.glob("*.gpkg")) == [unmerged]
+    assert {box["run"] for box in rows(unmerged)} == {1}
+
+
+def test_an_unmerged_run_that_was_opened_is_no_longer_offered_for_discarding(dock, home, unmerged):
+    click(dock.detect.stopped.open_button)
+    assert dock.review.path == home / "rotterdam-boxes-run.gpkg"
+    dock.review.go_to(unmerged)
+    assert not dock.detect.stopped.isVisible()

@@ -13,6 +13,7 @@ from aqe_plugin.review.core import decisions
 from aqe_plugin.review.core.area import Area
 from aqe_plugin.review.core.geopackage import from_blob, transaction
 from aqe_plugin.review.core.records import (
+    BOX_FIELDS,
     CANDIDATES,
     CHECKED_AREAS,
     DETECTIONS,
@@ -25,8 +26,8 @@ from aqe_plugin.review.core.records import (
     Run,
     checked_classes,
 )
-from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.core.tables import Tables
+from aqe_plugin.review.core.review import Review, is_untouched
+from aqe_plugin.review.core.tables import Tables, quoted
 from aqe_plugin.shapes import polygons
 
 # Two boxes are one object above this IoU. Between classes it takes more, as a ship may lie in a harbour.
@@ -43,15 +44,17 @@ def merge(review: Review, fresh: Review, transform: QgsCoordinateTransform, stop
     """Merge in one transaction, from any thread. `transform` leads from the fresh run's CRS to the review's."""
     if fresh.path.samefile(review.path):
         raise Refusal(f"{fresh.path.name} is the open review. Choose another run to merge into it.")
+    if not is_untouched(fresh.path):
+        raise Refusal(f"{fresh.path.name} holds decisions of its own, which a merge would drop. Open it as a review.")
     pictures = {run.file_name for run in [*review.runs.values(), *fresh.runs.values()]}
     placed = review.ground.crs.isValid(), fresh.ground.crs.isValid()
     if not all(placed) and (any(placed) or len(pictures) > 1):
-        raise Refusal("A picture without a CRS cannot share a review with another raster. Start a new review.")
+        raise Refusal("A picture without a CRS cannot share a review with another raster. Open the run on its own.")
     try:
         with transaction(review.path, stop) as database, fresh.read() as source:
             return _Merger(review, Tables(database), source, transform, stop).run(fresh)
     except QgsCsException as error:
-        raise Refusal("The new boxes lie outside the review's CRS. Start a new review.") from error
+        raise Refusal("The new boxes lie outside the review's CRS. Open the run on its own.") from error
 
 
 class _Merger:
@@ -61,6 +64,7 @@ class _Merger:
         self.review, self.tables, self.source, self.transform, self.stop = review, tables, source, transform, stop
         self.last_old_run = max(review.runs)
         self.numbers: dict[int, int] = {}
+        self.annotated = _annotated(tables)
 
     def run(self, fresh: Review) -> Merged:
         decisions.introduce(self.tables, self.review, set(fresh.model_classes))
@@ -97,12 +101,16 @@ class _Merger:
         unsearched = QgsGeometry.unaryUnion([from_blob(gap["geom"]) for gap in gaps])
         unseen = Area(unsearched).holds if gaps else lambda _: False
         classes = set(run.searched_classes or run.classes)
-        self.tables.database.create_function("superseded", 2, lambda name, blob: name in classes and not unseen(blob))
+
+        def is_superseded(table: str, fid: int, class_name: str, blob: bytes) -> bool:
+            return class_name in classes and (table, fid) not in self.annotated and not unseen(blob)
+
+        self.tables.database.create_function("superseded", 4, is_superseded)
         for number in earlier:
             for table in (DETECTIONS, CANDIDATES):
                 self.tables.database.execute(
-                    f"DELETE FROM {table} WHERE run = ? AND status = ? AND superseded(class, geom)",  # nosec B608
-                    [number, UNREVIEWED],
+                    f"DELETE FROM {table} WHERE run = ? AND status = ? AND superseded(?, fid, class, geom)",  # nosec B608
+                    [number, UNREVIEWED, table],
                 )
             for gap in list(self.tables.rows(UNSEARCHED, "run = ?", [number])):
                 if left := polygons(from_blob(gap["geom"]).intersection(unsearched)):
@@ -114,7 +122,10 @@ class _Merger:
         """Take in one box, unless the analyst has already spoken; return whether it became a detection."""
         box = Detection(table, row)
         twins = self._twins(DETECTIONS, box)
-        if self._twins(ORIGINALS, box) or any(twin["status"] != UNREVIEWED for twin in twins):
+        is_spoken_for = any(
+            twin["status"] != UNREVIEWED or (DETECTIONS, twin["fid"]) in self.annotated for twin in twins
+        )
+        if is_spoken_for or self._twins(ORIGINALS, box):
             return False
         if table == DETECTIONS and self._on_checked_ground(box):
             # The analyst found no such object there, so it is at most worth a second look.
@@ -145,6 +156,13 @@ class _Merger:
             and Area(from_blob(row["geom"])).holds(box.row["geom"])
             for row in self.tables.near(CHECKED_AREAS, box.geometry.boundingBox())
         )
+
+
+def _annotated(tables: Tables) -> set[tuple[str, int]]:
+    """Return the boxes for which the analyst has filled in a field of their own, such as a note."""
+    own_fields = {row["name"] for row in tables.rows(f"pragma_table_info('{DETECTIONS}')")} - {"fid", *BOX_FIELDS}
+    is_filled = " OR ".join(f"{quoted(field)} != ''" for field in own_fields) or "0"
+    return {(DETECTIONS, row["fid"]) for row in tables.rows(DETECTIONS, is_filled)}
 
 
 def _iou(first: QgsGeometry, second: QgsGeometry) -> float:

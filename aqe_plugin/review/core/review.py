@@ -61,7 +61,9 @@ def is_untouched(path: Path) -> bool:
     try:
         with connect(path) as database:
             tables = Tables(database)
-            return not any(tables.rows(CHECKED_AREAS)) and not any(tables.rows(DETECTIONS, "status != ?", [UNREVIEWED]))
+            return not any(tables.rows(CHECKED_AREAS)) and not any(
+                tables.rows(DETECTIONS, "status IS NOT ?", [UNREVIEWED])
+            )
     except Refusal:
         # A folder or other labels, which are for the engine to judge.
         return False

@@ -40,7 +40,7 @@ class Tables:
         return list(self.rows(table, *near(table, bounds)))
 
     def insert(self, table: str, values: Row) -> Row:
-        columns, marks = ", ".join(map(_quoted, values)), ", ".join("?" * len(values))
+        columns, marks = ", ".join(map(quoted, values)), ", ".join("?" * len(values))
         sql = f"INSERT INTO {table} ({columns}) VALUES ({marks})"  # nosec B608
         row = {"fid": self.database.execute(sql, list(values.values())).lastrowid, **values}
         self._record(Edit(table, None, row))
@@ -49,7 +49,7 @@ class Tables:
     def update(self, table: str, row: Row, values: Row) -> Row:
         changed = {field: value for field, value in values.items() if field in row and row[field] != value}
         if changed:
-            columns = ", ".join(f"{_quoted(field)} = ?" for field in changed)
+            columns = ", ".join(f"{quoted(field)} = ?" for field in changed)
             self.database.execute(f"UPDATE {table} SET {columns} WHERE fid = ?", [*changed.values(), row["fid"]])  # nosec B608
             self._record(Edit(table, row, {**row, **changed}))
         return {**row, **changed}
@@ -81,5 +81,5 @@ class Tables:
             )
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

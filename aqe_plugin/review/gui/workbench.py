@@ -10,6 +10,7 @@ from qgis.PyQt.QtWidgets import (
     QAction,
     QHBoxLayout,
     QLabel,
+    QMenu,
     QSizePolicy,
     QTabWidget,
     QToolBar,
@@ -30,7 +31,9 @@ from aqe_plugin.review.session import Session
 
 
 class Workbench(QWidget):
-    def __init__(self, session: Session, iface: QgisInterface, file_actions: list[QAction], parent: QWidget) -> None:
+    def __init__(
+        self, session: Session, iface: QgisInterface, reviews: QMenu, export: QAction, parent: QWidget
+    ) -> None:
         super().__init__(parent)
         self.session, self.queue = session, session.queue
         self._iface, self._canvas = iface, iface.mapCanvas()
@@ -42,8 +45,7 @@ class Workbench(QWidget):
         self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
         for panel, title in ((self.queue_panel, "Queue"), (self.gallery_panel, "Gallery"), (self.sweep_panel, "Sweep")):
             self.tabs.addTab(panel, title)
-        name = self.fontMetrics().elidedText(session.review.path.stem, Qt.TextElideMode.ElideMiddle, 115)
-        self.tabs.setCornerWidget(QLabel(name, textFormat=Qt.TextFormat.PlainText))
+        self.tabs.setCornerWidget(self._reviews_button(reviews))
         self.commands = Commands(session, self._canvas, self.view, self.tabs.currentWidget, self)
         self.progress = Progress()
         self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
@@ -51,7 +53,7 @@ class Workbench(QWidget):
         column = QVBoxLayout(self)
         column.setContentsMargins(4, 0, 4, 2)
         column.setSpacing(4)
-        column.addWidget(self._toolbar(file_actions))
+        column.addWidget(self._toolbar(export))
         column.addWidget(self.tabs, 1)
         column.addWidget(self.progress)
         column.addLayout(self._decision_buttons())
@@ -88,7 +90,15 @@ class Workbench(QWidget):
         self.hide()
         self.deleteLater()
 
-    def _toolbar(self, file_actions: list[QAction]) -> QToolBar:
+    def _reviews_button(self, reviews: QMenu) -> QToolButton:
+        name = self.fontMetrics().elidedText(self.session.review.path.stem, Qt.TextElideMode.ElideRight, 105)
+        button = QToolButton(text=name.replace("&", "&&"), focusPolicy=Qt.FocusPolicy.NoFocus)
+        button.setToolTip("Go to another review, or merge a run into this one")
+        button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        button.setMenu(reviews)
+        return button
+
+    def _toolbar(self, export: QAction) -> QToolBar:
         commands, bar = self.commands, QToolBar(iconSize=QSize(18, 18))
         bar.addActions([commands.edit, commands.draw, commands.look])
         bar.addSeparator()
@@ -96,8 +106,8 @@ class Workbench(QWidget):
         gap = QWidget()
         gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         bar.addWidget(gap)
-        bar.addActions(file_actions)
-        bar.widgetForAction(file_actions[-1]).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        bar.addAction(export)
+        bar.widgetForAction(export).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         return bar
 
     def _decision_buttons(self) -> QHBoxLayout:

@@ -40,6 +40,12 @@ def choose(workbench, combo, text):
     wait_until(lambda: not workbench.queue.loading)
 
 
+def choose_from_menu(menu, text):
+    menu.popup(QPoint(100, 100))
+    action = next(action for action in menu.actions() if action.text() == text)
+    QTest.mouseClick(menu, LEFT, PLAIN, menu.actionGeometry(action).center())
+
+
 def pixel(workbench, point):
     """Return where a point of the review lies on the map."""
     settings = iface.mapCanvas().mapSettings()

@@ -4,8 +4,8 @@ import pytest
 from desktop import click
 from qgis.core import QgsCoordinateTransform, QgsProject
 from qgis.PyQt.QtCore import QTimer
-from qgis.PyQt.QtWidgets import QApplication, QPushButton
-from review.analyst import contents, messages, press, rows
+from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QPushButton
+from review.analyst import choose_from_menu, contents, execute, messages, press, rows
 from review.made_up import Place, Thing
 
 from aqe_plugin.errors import Refusal
@@ -105,3 +105,33 @@ def test_a_long_merge_leaves_the_window_alive_and_can_be_cancelled(page, start, 
     assert not page.merge(fresh)
     assert "cancelled" in messages()
     assert contents(cars) == before
+
+
+def test_a_note_on_an_unreviewed_box_keeps_it(review, place, tmp_path):
+    execute(review.path, 'ALTER TABLE detections ADD "my ""note" TEXT')
+    with review.change("notes") as tables:
+        for fid, note in ((1, "ask the port"), (2, "red"), (3, "")):
+            tables.update("detections", tables.row("detections", fid), {'my "note': note})
+    assert fold(review, place.write(tmp_path / "new.gpkg", [Thing(-80, 0), Thing(-40, 0)])) == (1, 1)
+    assert [row['my "note'] for row in rows(review.path)] == ["ask the port", "red", None]
+
+
+def test_decisions_from_before_a_merge_can_still_be_undone_and_redone(review, place, tmp_path):
+    selected(review, 1).turn(5)
+    fold(review, place.write(tmp_path / "new.gpkg", [Thing(-80, 0), Thing(0, 50)]))
+    merged = contents(review.path)
+    review.undo()
+    assert [(row["status"], row["run"]) for row in rows(review.path)] == [("unreviewed", 1), ("unreviewed", 2)]
+    review.redo()
+    assert contents(review.path) == merged
+
+
+def test_a_run_from_a_shell_is_merged_unless_it_holds_decisions(page, start, cars, review, monkeypatch):
+    start(cars)
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(review.path), ""))
+    selected(review, 1).accept()
+    choose_from_menu(page.reviews_menu, "Merge a run into this review…")
+    assert "decisions of its own" in messages()
+    review.undo()
+    choose_from_menu(page.reviews_menu, "Merge a run into this review…")
+    assert [row["run"] for row in rows(cars)] == [2] * 5

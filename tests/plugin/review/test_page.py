@@ -6,8 +6,8 @@ import pytest
 from desktop import click, settle, wait_until
 from qgis.core import QgsExpressionContextUtils, QgsRenderContext, QgsVectorLayer
 from qgis.PyQt.QtWidgets import QWidget
-from review.analyst import choose, messages, press, rows, statuses, type_class
-from review.made_up import CARD, Thing
+from review.analyst import choose, choose_from_menu, messages, press, rows, statuses, type_class
+from review.made_up import CARD, Place, Thing
 
 from aqe_plugin.review.page import ReviewPage
 from aqe_plugin.review.session import Session
@@ -78,6 +78,17 @@ def test_reopening_the_project_resumes_the_review(page, start, cars, iface, proj
     wait_until(lambda: page.workbench and not page.workbench.queue.loading, 10)
     assert changes == [None, cars]
     assert (page.workbench.queue.fids, len(project.mapLayers())) == ([9, 8, 7], layers)
+
+
+def test_the_menu_goes_back_to_an_earlier_review_with_its_filter(page, start, cars, canvas, place):
+    start(cars).queue.refilter(cut_deg=7)
+    wait_until(lambda: not page.workbench.queue.loading)
+    start(Place(lon=4.6).write(cars.with_name("far.gpkg"), [Thing(0, 0)], source="far.tif"))
+    page.bring_into_view()
+    assert not canvas.extent().contains(place.point(0, 0))
+    choose_from_menu(page.reviews_menu, "cars")
+    assert (page.path, page.workbench.queue.filter.cut_deg) == (cars, 7)
+    assert canvas.extent().contains(place.point(0, 0))
 
 
 def test_opening_uses_the_layers_that_the_project_has(start, cars, project):

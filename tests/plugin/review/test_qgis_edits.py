@@ -43,3 +43,19 @@ def test_decisions_wait_for_unsaved_edits(start, cars):
     layer.rollBack()
     press("A")
     assert statuses(cars)[9] == "accepted"
+
+
+@pytest.mark.parametrize("reopen_project", [False, True])
+def test_edits_to_a_review_that_is_not_the_open_one_count_too(start, cars, place, iface, project, reopen_project):
+    layer_id = start(cars).session.layers.detections.id()
+    start(place.write(cars.with_name("other.gpkg")))
+    if reopen_project:
+        assert project.write(str(cars.with_name("job.qgz")))
+        iface.addProject(str(cars.with_name("job.qgz")))
+    layer = project.mapLayer(layer_id)
+    layer.startEditing()
+    layer.changeAttributeValue(1, layer.fields().indexOf("class"), "ship")
+    layer.deleteFeature(2)
+    assert layer.commitChanges()
+    assert statuses(cars)[:3] == ["corrected", "rejected", "unreviewed"]
+    assert layer.featureCount() == 11

@@ -1,0 +1,130 @@
+"""Taking up what the analyst does to `detections` with QGIS's own editing tools."""
+
+from __future__ import annotations
+
+from qgis.core import QgsGeometry, QgsProject, QgsVectorLayer
+from qgis.PyQt.QtCore import QObject, pyqtSignal
+
+from aqe_plugin.errors import Refusal
+from aqe_plugin.layer_files import layer_path
+from aqe_plugin.review.core import decisions
+from aqe_plugin.review.core.records import BOX_FIELDS, DETECTIONS, STATUSES, Detection, Row
+from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.core.tables import Edit, Tables
+from aqe_plugin.review.imagery import Imagery
+from aqe_plugin.review.layers import review_layers
+
+# QGIS lets a new feature go without a class, and training cannot.
+UNNAMED_CLASS = "unclassified"
+
+
+class EditWatch(QObject):
+    """Follows every review of the project, open or not: a correction left `unreviewed` would be lost in a merge."""
+
+    failed = pyqtSignal(str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.open_review: Review | None = None
+        self._watched: dict[str, _LayerEdits] = {}
+        QgsProject.instance().layersAdded.connect(self.follow_project)
+        QgsProject.instance().layersRemoved.connect(self.follow_project)
+        self.follow_project()
+
+    def follow_project(self) -> None:
+        layers = {layer.id(): layer for layer in review_layers()}
+        for gone in self._watched.keys() - layers.keys():
+            self._watched.pop(gone).deleteLater()
+        for new in layers.keys() - self._watched.keys():
+            self._watched[new] = _LayerEdits(layers[new], self)
+
+    def review_of(self, layer: QgsVectorLayer) -> Review:
+        path = layer_path(layer).resolve()
+        return self.open_review if self.open_review and self.open_review.path == path else Review(path)
+
+    def close(self) -> None:
+        QgsProject.instance().layersAdded.disconnect(self.follow_project)
+        QgsProject.instance().layersRemoved.disconnect(self.follow_project)
+        for edits in self._watched.values():
+            edits.close()
+
+
+class _LayerEdits(QObject):
+    """Once QGIS has saved them, its edits become one more step of the review's history."""
+
+    def __init__(self, layer: QgsVectorLayer, watch: EditWatch) -> None:
+        super().__init__(watch)
+        self._layer, self._watch = layer, watch
+        self._touched: set[int] = set()
+        self._before: dict[int, Row | None] = {}
+        self._last_fid: int | None = None
+        layer.geometryChanged.connect(self._touch)
+        layer.featureDeleted.connect(self._touch)
+        layer.attributeValueChanged.connect(self._touch_field)
+        layer.beforeCommitChanges.connect(self._remember)
+        layer.afterCommitChanges.connect(self._take_up)
+
+    def close(self) -> None:
+        self._layer.beforeCommitChanges.disconnect(self._remember)
+
+    def _touch(self, fid: int, _: QgsGeometry | None = None) -> None:
+        self._touched.add(fid)
+
+    def _touch_field(self, fid: int, index: int) -> None:
+        if self._layer.fields().at(index).name() in BOX_FIELDS:
+            self._touched.add(fid)
+
+    def _remember(self) -> None:
+        try:
+            review = self._watch.review_of(self._layer)
+            review.about_to_write.emit()
+            with review.read() as tables:
+                self._before = {fid: tables.row(DETECTIONS, fid) for fid in self._touched}
+                self._last_fid = tables.database.execute("SELECT max(fid) FROM detections").fetchone()[0] or 0
+        except Refusal as error:
+            self._watch.failed.emit(str(error))
+
+    def _take_up(self) -> None:
+        before, last_fid = self._before, self._last_fid
+        self._touched, self._before, self._last_fid = set(), {}, None
+        if last_fid is None:
+            return
+        try:
+            review = self._watch.review_of(self._layer)
+            with review.change("QGIS edits") as tables:
+                added = list(tables.rows(DETECTIONS, "fid > ?", [last_fid]))
+                saved = [Edit(DETECTIONS, row, tables.row(DETECTIONS, fid)) for fid, row in before.items() if row]
+                saved += [Edit(DETECTIONS, None, row) for row in added]
+                # Put back what was there, and make the same changes by the review's rules.
+                for edit in saved:
+                    tables.replay(edit.reversed())
+                tables.edits.clear()
+                for edit in saved:
+                    _decide(tables, review, edit)
+        except Refusal as error:
+            self._watch.failed.emit(f"Your edits are saved, but their measures and status are not up to date: {error}")
+        self._layer.reload()
+        self._layer.triggerRepaint()
+
+
+def _decide(tables: Tables, review: Review, edit: Edit) -> None:
+    new = Detection(DETECTIONS, edit.after or {"geom": None})
+    has_shape = new.geometry.area() > 0
+    if edit.before is None:
+        if has_shape:
+            box, name = review.ground.box(new.geometry), new.class_name.strip() or UNNAMED_CLASS
+            decisions.introduce(tables, review, {name})
+            tables.insert(DETECTIONS, new.row | decisions.drawn(review, box, name, Imagery(review).run_at(box.centre)))
+        return
+    old = detection = Detection(DETECTIONS, edit.before)
+    if not has_shape:
+        decisions.reject(tables, old)
+        return
+    if not new.geometry.equals(old.geometry):
+        detection = decisions.reshape(tables, review, detection, review.ground.box(new.geometry))
+    detection = decisions.reclassify(tables, review, detection, new.class_name.strip() or old.class_name)
+    # Measures follow from the corners, whatever was typed into them; the other fields are the analyst's.
+    typed = {field: value for field, value in new.row.items() if field not in BOX_FIELDS}
+    if new.status != old.status and new.status in STATUSES:
+        typed["status"] = new.status
+    tables.update(DETECTIONS, detection.row, typed)
