@@ -1,4 +1,11 @@
-"""What a review can be exported as, in the panel and in Processing."""
+"""What a review can be exported as, in the panel and in Processing, and where the export goes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from aqe_plugin.errors import Refusal
+from aqe_plugin.paths import unused_path
 
 VECTOR_FORMATS = {
     "GeoJSON": ".geojson",
@@ -10,3 +17,23 @@ VECTOR_FORMATS = {
 }
 
 TRAINING_FORMATS = {"Training chips, DOTA labels": "dota", "Training chips, YOLO-OBB labels": "yolo-obb"}
+
+
+def suggested_output(review: Path, format_name: str, folder: Path) -> Path:
+    if format_name in VECTOR_FORMATS:
+        return unused_path(folder, review.stem, VECTOR_FORMATS[format_name])
+    return unused_path(folder, f"{review.stem}-{TRAINING_FORMATS[format_name]}")
+
+
+def chosen_output(review: Path, format_name: str, typed: str) -> Path:
+    """Chips go into a new folder, if need be inside the one named. A file gets its format's extension."""
+    if not typed.strip():
+        raise Refusal("Say where to save the export.")
+    output = review.parent / Path(typed.strip()).expanduser()
+    if format_name in TRAINING_FORMATS:
+        return suggested_output(review, format_name, output) if output.is_dir() else output
+    if output.suffix.lower() != VECTOR_FORMATS[format_name]:
+        output = output.with_name(output.name + VECTOR_FORMATS[format_name])
+    if output.exists() and output.samefile(review):
+        raise Refusal("That is the review itself. Choose another name.")
+    return output

@@ -9,7 +9,6 @@ from qgis.gui import QgsCheckableComboBox, QgsFileWidget, QgsMapCanvas, QgsMapLa
 from qgis.PyQt.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QWidget
 
 from aqe_plugin.dock.model_box import ModelBox
-from aqe_plugin.dock.widgets import Form, Text, narrow
 from aqe_plugin.engine.client import Engine
 from aqe_plugin.errors import Refusal
 from aqe_plugin.imagery.area import area_on
@@ -17,6 +16,7 @@ from aqe_plugin.imagery.online import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_down
 from aqe_plugin.imagery.source import is_online
 from aqe_plugin.paths import results_folder, unused_path
 from aqe_plugin.shapes import visible_ground
+from aqe_plugin.widgets import Form, Text, narrow, refill
 
 WHOLE_LAYER, MAP_VIEW, POLYGONS, SELECTED_POLYGONS = range(4)
 
@@ -146,7 +146,4 @@ class DetectForm(QWidget):
         if self._engine.models:
             card = self._engine.model["card"]
             self.terms.say(card["terms"])
-            checked = self.classes.checkedItems()
-            self.classes.clear()
-            self.classes.addItems(sorted(entry["name"] for entry in card["classes"]))
-            self.classes.setCheckedItems(checked)
+            refill(self.classes, sorted(entry["name"] for entry in card["classes"]))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 from qgis.core import QgsMapLayer, QgsProcessingUtils, QgsProject, QgsRasterLayer
 from qgis.gui import QgisInterface
@@ -14,7 +15,6 @@ from aqe_plugin.dock.detect_form import REVIEW_PROPERTY, WHOLE_LAYER, DetectForm
 from aqe_plugin.dock.job_panel import JobPanel
 from aqe_plugin.dock.runs import Run, stopped_runs
 from aqe_plugin.dock.stopped_run_panel import StoppedRunPanel
-from aqe_plugin.dock.widgets import button, row
 from aqe_plugin.engine.client import Engine
 from aqe_plugin.engine.environment import engine_python
 from aqe_plugin.engine.process import engine_command, shell_line
@@ -26,6 +26,7 @@ from aqe_plugin.imagery.source import is_online
 from aqe_plugin.paths import unused_path
 from aqe_plugin.review.core.review import read_runs
 from aqe_plugin.review.page import ReviewPage
+from aqe_plugin.widgets import button, row
 from aqe_plugin.wording import describe_detection
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from qgis.gui import QgisInterface, QgsDockWidget
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QStackedWidget, QTabWidget
@@ -11,11 +13,11 @@ from aqe_plugin.dock.export_dialog import ExportDialog
 from aqe_plugin.dock.models_page import ModelsPage
 from aqe_plugin.dock.retrain_page import RetrainPage
 from aqe_plugin.dock.setup_page import SetupPage
-from aqe_plugin.dock.widgets import scrolling
 from aqe_plugin.engine.client import Engine
 from aqe_plugin.job import Job
 from aqe_plugin.review.layers import project_reviews
 from aqe_plugin.review.page import ReviewPage
+from aqe_plugin.widgets import scrolling
 
 DETECT, REVIEW, RETRAIN, MODELS = range(4)
 
@@ -40,7 +42,7 @@ class Dock(QgsDockWidget):
         self.tabs.addTab(self._first_page, "Detect")
         self.tabs.addTab(self.review, "Review")
         self.tabs.addTab(scrolling(self.retrain), "Retrain")
-        self.tabs.addTab(scrolling(self.models), "Models")
+        self.tabs.addTab(self.models, "Models")
         self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.setWidget(self.tabs)
 
@@ -50,6 +52,7 @@ class Dock(QgsDockWidget):
         self.review.review_changed.connect(self._offer_reviews_for_training)
         self.review.export_requested.connect(self._export)
         self.retrain.torch_wanted.connect(self._show_setup)
+        self.retrain.sweep_wanted.connect(self._sweep_for)
         self.models.setup_wanted.connect(self._show_setup)
         self.setup.done.connect(self._leave_setup)
         self._offer_reviews_for_training()
@@ -79,6 +82,10 @@ class Dock(QgsDockWidget):
     def _begin_review(self) -> None:
         self.tabs.setCurrentIndex(REVIEW)
         self.review.begin()
+
+    def _sweep_for(self, class_name: str, review: Path) -> None:
+        self.tabs.setCurrentIndex(REVIEW)
+        self.review.sweep_for(class_name, review.resolve())
 
     def _give_review_the_keys(self, page: int) -> None:
         if page == REVIEW:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from qgis.gui import QgsApplicationExitBlockerInterface
-from qgis.PyQt.QtWidgets import QMessageBox
 
 from aqe_plugin.dock.job_panel import JobPanel
+from aqe_plugin.widgets import confirm
 
 
 class ExitGuard(QgsApplicationExitBlockerInterface):
@@ -14,8 +14,5 @@ class ExitGuard(QgsApplicationExitBlockerInterface):
         self._retraining = retraining
 
     def allowExit(self) -> bool:
-        if self._retraining.job is None:
-            return True
         question = "A model is still being retrained, and will be lost. Quit anyway?"
-        yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
-        return QMessageBox.question(self._retraining, "AQE Detector", question, yes | no, no) == yes
+        return self._retraining.job is None or confirm(self._retraining, question)

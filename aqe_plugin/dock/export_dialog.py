@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from qgis.gui import QgsFileWidget
-from qgis.PyQt.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QMessageBox, QVBoxLayout, QWidget
+from qgis.PyQt.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
 from aqe_plugin.dock.job_panel import JobPanel
-from aqe_plugin.dock.widgets import Form, Text, button
 from aqe_plugin.engine.client import Engine
-from aqe_plugin.errors import Refusal
-from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS
+from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS, chosen_output, suggested_output
 from aqe_plugin.layer_files import saved
-from aqe_plugin.paths import unused_path
+from aqe_plugin.widgets import Form, Text, button, confirm
 from aqe_plugin.wording import describe_export
 
 
@@ -42,7 +41,7 @@ class ExportDialog(QDialog):
             layout.addWidget(widget)
         layout.addStretch()
         layout.addWidget(buttons)
-        self.export_button.setDefault(True)
+        self._close_button = buttons.button(QDialogButtonBox.StandardButton.Close)
         buttons.rejected.connect(self.reject)
         self.finished.connect(self.panel.cancel)
         self.panel.busy_changed.connect(fields.setDisabled)
@@ -51,37 +50,29 @@ class ExportDialog(QDialog):
         self._suit_format(self.format.currentText())
 
     def _suit_format(self, name: str) -> None:
-        folder, stem = self._review.parent, self._review.stem
         if name in VECTOR_FORMATS:
             self.output.setStorageMode(QgsFileWidget.StorageMode.SaveFile)
             self.output.setFilter(f"{name} (*{VECTOR_FORMATS[name]})")
-            self.output.setFilePath(str(unused_path(folder, stem, VECTOR_FORMATS[name])))
             self.hint.say("Every box except the rejected ones.")
         else:
             self.output.setStorageMode(QgsFileWidget.StorageMode.GetDirectory)
-            self.output.setFilePath(str(unused_path(folder, f"{stem}-{TRAINING_FORMATS[name]}")))
             self.hint.say("Pictures as the model saw them, with your decisions as labels, in a new folder.")
+        self.output.setFilePath(str(suggested_output(self._review, name, self._review.parent)))
+        self.export_button.setDefault(True)
 
     def _export(self) -> None:
         with self.panel.attempt():
-            if not self.output.filePath().strip():
-                raise Refusal("Say where to save the export.")
-            name, output = self.format.currentText(), self._review.parent / self.output.filePath().strip()
+            name = self.format.currentText()
+            output = chosen_output(self._review, name, self.output.filePath())
+            arguments = ["export", saved(self._review), "-o", str(output)]
             if name in TRAINING_FORMATS:
-                if output.is_dir():
-                    output = unused_path(output, f"{self._review.stem}-{TRAINING_FORMATS[name]}")
-                options = ["--format", TRAINING_FORMATS[name]]
-            else:
-                if output.suffix.lower() != VECTOR_FORMATS[name]:
-                    output = output.with_name(output.name + VECTOR_FORMATS[name])
-                if output.exists() and output.samefile(self._review):
-                    raise Refusal("That is the review itself. Choose another name.")
-                if output.exists() and not self._may_replace():
+                arguments += ["--format", TRAINING_FORMATS[name]]
+            elif output.exists():
+                if not confirm(self, "That file exists. Replace it?"):
                     return
-                options = ["--overwrite"] if output.exists() else []
-            job = self._engine.run(["export", saved(self._review), "-o", str(output), *options])
-            self.panel.follow(job, "Exporting", lambda result: self.panel.status.say(describe_export(result)))
+                arguments.append("--overwrite")
+            self.panel.follow(self._engine.run(arguments), "Exporting", self._conclude)
 
-    def _may_replace(self) -> bool:
-        yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
-        return QMessageBox.question(self, "Export", "That file exists. Replace it?", yes | no, no) == yes
+    def _conclude(self, result: dict[str, Any]) -> None:
+        self.panel.status.say(describe_export(result))
+        self._close_button.setDefault(True)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QProgressBar, QVBoxLayout, QWidget
 
-from aqe_plugin.dock.widgets import Text, button, row
 from aqe_plugin.errors import Refusal
 from aqe_plugin.job import Job
+from aqe_plugin.widgets import AMBER, RED, Text, banner, button, row
 from aqe_plugin.wording import describe_progress
-
-# Tints rather than colours, so that the theme's own text stays readable on them.
-_BANNER = "QLabel {{ background: rgba({0}, 45); border-left: 3px solid rgb({0}); padding: 5px; }}"
 
 
 class JobPanel(QWidget):
@@ -27,9 +24,7 @@ class JobPanel(QWidget):
         self.job: Job | None = None
         self.bar = QProgressBar()
         self.cancel_button = button("Cancel", self.cancel)
-        self.status, self.error, self.warnings, self.notes = Text(), Text(), Text(), Text(small=True)
-        self.error.setStyleSheet(_BANNER.format("220, 50, 47"))
-        self.warnings.setStyleSheet(_BANNER.format("230, 159, 0"))
+        self.status, self.error, self.warnings, self.notes = Text(), banner(RED), banner(AMBER), Text(small=True)
         self._progress = row(self.bar, self.cancel_button)
         self._progress.hide()
         layout = QVBoxLayout(self)

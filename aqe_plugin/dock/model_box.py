@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from qgis.PyQt.QtWidgets import QComboBox
 
-from aqe_plugin.dock.widgets import narrow
 from aqe_plugin.engine.client import Engine
+from aqe_plugin.widgets import narrow
 
 
 class ModelBox(QComboBox):

@@ -8,8 +8,8 @@ from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QFileDialog, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
 from aqe_plugin.dock.job_panel import JobPanel
-from aqe_plugin.dock.widgets import Text, button, row
 from aqe_plugin.engine.client import Engine
+from aqe_plugin.widgets import Text, button, row, scrolling
 
 
 class ModelsPage(QWidget):
@@ -21,6 +21,7 @@ class ModelsPage(QWidget):
         self.tree = QTreeWidget(headerHidden=True)
         self.tree.setFixedHeight(7 * self.fontMetrics().height())
         self.details = Text()
+        self.details.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.use_button = button("Use this model", lambda: engine.use_model(self._selected()["path"]))
         self.add_file_button = button("Add a model file…", self._choose_file)
         self.add_folder_button = button("Add a folder…", self._choose_folder)
@@ -28,9 +29,9 @@ class ModelsPage(QWidget):
         self.facts = Text(small=True)
         adding = row(self.add_file_button, self.add_folder_button)
         layout = QVBoxLayout(self)
-        for widget in (self.tree, self.use_button, adding, self.panel, self.details):
+        for widget in (self.tree, self.use_button, adding, self.panel):
             layout.addWidget(widget)
-        layout.addStretch()
+        layout.addWidget(scrolling(self.details), 1)
         layout.addWidget(self.facts)
         layout.addWidget(button("Engine set-up…", self.setup_wanted.emit))
         self.panel.busy_changed.connect(adding.setDisabled)

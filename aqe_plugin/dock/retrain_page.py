@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import html
 from pathlib import Path
 from typing import Any
 
@@ -23,22 +24,27 @@ from qgis.PyQt.QtWidgets import (
 from aqe_plugin.dock.job_panel import JobPanel
 from aqe_plugin.dock.loss_plot import LossPlot
 from aqe_plugin.dock.model_box import ModelBox
-from aqe_plugin.dock.widgets import Form, Text, button, row
 from aqe_plugin.engine.client import Engine
 from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import saved
 from aqe_plugin.paths import results_folder, unused_path
-from aqe_plugin.review.core.review import is_untouched
+from aqe_plugin.review.core.lessons import is_untouched, unchecked_new_classes
+from aqe_plugin.widgets import AMBER, Form, Text, banner, button, row
 
 _VERDICTS = {
     "better": "The new model is better.",
     "not better": "The new model is not better.",
     "too few labels": "There are too few labels to tell which is better.",
 }
+_ADVICE = (
+    "These reviews cannot teach the new class “{}” yet. The model must also see what it is not, "
+    "on ground where you have made sure that every one has a box."
+)
 
 
 class RetrainPage(QWidget):
     torch_wanted = pyqtSignal()
+    sweep_wanted = pyqtSignal(str, Path)  # a class, and a review that has boxes of it
 
     def __init__(self, engine: Engine) -> None:
         super().__init__()
@@ -49,6 +55,9 @@ class RetrainPage(QWidget):
         self.add_review_button = button("Add reviews…", self._choose_reviews)
         self.add_folder_button = button("Add a folder…", self._choose_folder)
         self.add_folder_button.setToolTip("Images with labels: DOTA, YOLO-OBB, CVAT and others")
+        self._unchecked: dict[str, Path] = {}
+        self.advice = banner(AMBER)
+        self.sweep_button = button("Check some ground for it", self._ask_for_sweep, "/mActionArrowRight.svg")
         self.name = QLineEdit(placeholderText=f"retrained-{datetime.date.today()}")
         self.minutes = QDoubleSpinBox(minimum=0.1, maximum=1440, decimals=1, value=10, suffix=" min")
         self.start_button = button("Retrain", self._start, "/mActionStart.svg")
@@ -70,7 +79,8 @@ class RetrainPage(QWidget):
         fields.add(Text("Learn from these reviews and labelled folders:"))
         fields.add(self.data)
         fields.add(row(self.add_review_button, self.add_folder_button))
-        fields.add(Text("A new class is learnt only if some ground is checked for it: Review → Sweep.", small=True))
+        fields.add(self.advice)
+        fields.add(self.sweep_button)
         fields.add(ModelBox(engine), "Start from")
         fields.add(self.name, "New name")
         fields.add(self.minutes, "Time")
@@ -82,16 +92,28 @@ class RetrainPage(QWidget):
         layout.addStretch()
         self.panel.busy_changed.connect(self._fields.setDisabled)
         engine.changed.connect(self._refresh)
+        self.data.itemChanged.connect(self._refresh)
         self._refresh()
 
     def add_data(self, path: Path) -> None:
         if all(item.data(Qt.ItemDataRole.UserRole) != str(path) for item in self._items()):
             item = QListWidgetItem(path.name, self.data)
             item.setData(Qt.ItemDataRole.UserRole, str(path))
+            item.setToolTip(f"<pre>{html.escape(str(path))}</pre>")
             item.setCheckState(Qt.CheckState.Checked)
+
+    def showEvent(self, event: object) -> None:
+        self._refresh()
 
     def _items(self) -> list[QListWidgetItem]:
         return [self.data.item(index) for index in range(self.data.count())]
+
+    def _ticked(self) -> list[Path]:
+        ticked = (item for item in self._items() if item.checkState() == Qt.CheckState.Checked)
+        return [Path(item.data(Qt.ItemDataRole.UserRole)) for item in ticked]
+
+    def _ask_for_sweep(self) -> None:
+        self.sweep_wanted.emit(*next(iter(self._unchecked.items())))
 
     def _choose_reviews(self) -> None:
         for path in QFileDialog.getOpenFileNames(self, "Reviews", str(results_folder()), "GeoPackage (*.gpkg)")[0]:
@@ -103,22 +125,20 @@ class RetrainPage(QWidget):
 
     def _start(self) -> None:
         with self.panel.attempt():
-            ticked = [item for item in self._items() if item.checkState() == Qt.CheckState.Checked]
-            if not ticked:
+            if not (ticked := self._ticked()):
                 raise Refusal("There is nothing to learn from. Review some boxes, or add a review or a folder.")
             name = self.name.text().strip() or self.name.placeholderText()
             output = unused_path(Path(self._engine.facts["models_folder"]), name)
-            data = [saved(Path(item.data(Qt.ItemDataRole.UserRole))) for item in ticked]
-            # Every review that was opened is listed, and the engine refuses one that teaches nothing.
-            if (taught := [path for path in data if not is_untouched(Path(path))]) and taught != data:
-                names = ", ".join(Path(path).name for path in data if path not in taught)
+            data = {path: saved(path) for path in ticked}
+            # Every review of the project is listed, and the engine refuses one that teaches nothing.
+            if (untouched := list(filter(is_untouched, ticked))) and untouched != ticked:
+                names = ", ".join(Path(data.pop(path)).name for path in untouched)
                 self.panel.notes.say(f"Left out, as nothing is reviewed there yet: {names}.")
-                data = taught
             options = ["--model", self._engine.model["path"], "--minutes", f"{self.minutes.value():g}"]
             for widget in (self.verdict, self.summary, self.table, self.switch_button):
                 widget.hide()
             self.plot.reset()
-            job = self._engine.run(["retrain", *data, "-o", str(output), *options])
+            job = self._engine.run(["retrain", *data.values(), "-o", str(output), *options])
             job.progressed.connect(self._plot_loss)
             self.panel.follow(job, "Loading PyTorch and the labels", self._compare)
 
@@ -148,9 +168,15 @@ class RetrainPage(QWidget):
         self.panel.status.say(f"Now using {Path(self.new_model).name}. The old model is still on the Models page.")
 
     def _refresh(self) -> None:
+        if self.isVisible() and self._engine.models:
+            known = (entry["name"] for entry in self._engine.model["card"]["classes"])
+            self._unchecked = unchecked_new_classes(self._ticked(), known)
+        name = next(iter(self._unchecked), None)
+        self.advice.say(_ADVICE.format(name) if name else "")
+        self.sweep_button.setVisible(bool(name))
         facts = self._engine.facts
         lacks_torch = bool(facts) and not facts["torch"]
         self.start_button.setEnabled(bool(facts))
-        self.start_button.setText("Retrain" if facts else "Looking for PyTorch…")
+        self.start_button.setText(("Retrain anyway" if name else "Retrain") if facts else "Looking for PyTorch…")
         self.start_button.setVisible(not lacks_torch)
         self.torch_button.setVisible(lacks_torch)

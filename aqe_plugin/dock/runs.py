@@ -10,7 +10,7 @@ from pathlib import Path
 from qgis.core import QgsSettings
 
 from aqe_plugin.paths import partial_folder
-from aqe_plugin.review.core.review import is_untouched
+from aqe_plugin.review.core.lessons import is_untouched
 
 _SETTING = "aqe_detector/runs"
 

@@ -9,11 +9,11 @@ from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QCheckBox, QFileDialog, QVBoxLayout, QWidget
 
 from aqe_plugin.dock.job_panel import JobPanel
-from aqe_plugin.dock.widgets import Text, button
 from aqe_plugin.engine.client import Engine
 from aqe_plugin.engine.environment import engine_python, python_in, remember_engine_python
 from aqe_plugin.engine.install import Step, install_steps, own_environment, plugin_version
 from aqe_plugin.engine.process import EngineJob, ProcessJob
+from aqe_plugin.widgets import Text, button
 
 
 class SetupPage(QWidget):

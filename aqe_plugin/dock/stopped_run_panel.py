@@ -8,7 +8,7 @@ from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QVBoxLayout, QWidget
 
 from aqe_plugin.dock.runs import Run
-from aqe_plugin.dock.widgets import Text, button, row
+from aqe_plugin.widgets import Text, button, row
 
 
 class StoppedRunPanel(QWidget):

@@ -18,25 +18,21 @@ from qgis.core import (
 
 from aqe_plugin.errors import Refusal
 from aqe_plugin.imagery.source import is_online
-from aqe_plugin.shapes import polygons
+from aqe_plugin.shapes import polygons, reprojected, union
 
 
 def area_on(layer: QgsRasterLayer, shapes: list[QgsGeometry], crs: QgsCoordinateReferenceSystem) -> QgsGeometry:
     """The part of `shapes`, which are in `crs`, that lies on the layer."""
-    area = QgsGeometry.unaryUnion([shape.makeValid() for shape in shapes if not shape.isEmpty()])
+    area = union(shapes)
     if area.area() <= 0:
         raise Refusal("There are no polygons to search in. Draw or select some, or choose another area.")
     if crs.isValid() and layer.crs().isValid() and crs != layer.crs():
-        transform = QgsCoordinateTransform(crs, layer.crs(), layer.transformContext())
         try:
             if not is_online(layer):
                 # A view of the whole world has no place in a local projection, so it is cut down first.
                 back = QgsCoordinateTransform(layer.crs(), crs, layer.transformContext())
                 area = area.intersection(QgsGeometry.fromRect(back.transformBoundingBox(layer.extent())))
-            if not area.isEmpty():
-                # Straight edges bend in another CRS.
-                area = area.densifyByDistance(area.length() / 200)
-                area.transform(transform)
+            area = reprojected(area, crs, layer.crs())
         except QgsCsException as error:
             raise Refusal(f"The area has no place in the CRS of “{layer.name()}”. Choose a smaller one.") from error
     area = area.makeValid().intersection(QgsGeometry.fromRect(layer.extent()))

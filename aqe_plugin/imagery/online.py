@@ -10,7 +10,6 @@ from pathlib import Path
 from qgis.core import (
     Qgis,
     QgsCoordinateReferenceSystem,
-    QgsDistanceArea,
     QgsGeometry,
     QgsPointXY,
     QgsRasterBlock,
@@ -23,6 +22,7 @@ from qgis.core import (
 from qgis.PyQt.QtGui import QImage
 
 from aqe_plugin.errors import Refusal
+from aqe_plugin.shapes import ellipsoid_ruler
 
 LIMIT_MEGAPIXELS = 250
 DEFAULT_GSD_M = 0.3
@@ -60,9 +60,7 @@ def plan_download(layer: QgsRasterLayer, area: QgsGeometry | None, gsd_m: float)
         raise Refusal(f"“{layer.name()}” did not load. Check the connection, and add the layer again.")
     area = area or QgsGeometry.fromRect(layer.extent())
     bounds, whole = area.boundingBox(), layer.extent()
-    ruler = QgsDistanceArea()
-    ruler.setSourceCrs(layer.crs(), layer.transformContext())
-    ruler.setEllipsoid("EPSG:7030")
+    ruler = ellipsoid_ruler(layer.crs())
     centre, span = bounds.center(), bounds.height() / 100
     metres_per_unit = ruler.measureLine(centre, QgsPointXY(centre.x(), centre.y() + span)) / span
     wanted = gsd_m / metres_per_unit

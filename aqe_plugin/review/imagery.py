@@ -6,7 +6,6 @@ from pathlib import Path
 
 from qgis.core import (
     QgsCoordinateReferenceSystem,
-    QgsCoordinateTransform,
     QgsGeometry,
     QgsLayerTreeLayer,
     QgsPointXY,
@@ -18,6 +17,7 @@ from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.records import Run
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.style import style_raster
+from aqe_plugin.shapes import reprojected
 
 MODEL_STYLE = "As the model saw it"
 
@@ -63,11 +63,7 @@ class Imagery:
     def footprint(self, run: Run) -> QgsGeometry:
         """Return the raster's extent in the review's CRS."""
         layer = self.require(run)
-        outline = QgsGeometry.fromRect(layer.extent())
-        if layer.crs() != self._review.ground.crs:
-            outline = outline.densifyByCount(16)
-            outline.transform(QgsCoordinateTransform(layer.crs(), self._review.ground.crs, QgsProject.instance()))
-        return outline
+        return reprojected(QgsGeometry.fromRect(layer.extent()), layer.crs(), self._review.ground.crs)
 
     def run_at(self, point: QgsPointXY) -> Run:
         """Return the latest run whose raster is on show at a point, or else the latest of all."""

@@ -107,6 +107,10 @@ class ReviewPage(QWidget):
         if self.workbench:
             self.workbench.begin()
 
+    def sweep_for(self, class_name: str, path: Path) -> None:
+        if (path == self.path or self.open(path)) and self.workbench:
+            self.workbench.sweep_for(class_name)
+
     def unload(self) -> None:
         """Let go of QGIS. The layers stay, as they are the analyst's."""
         self._iface.projectRead.disconnect(self._resume)

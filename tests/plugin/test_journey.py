@@ -80,7 +80,8 @@ def test_from_the_zip_to_exported_files(iface, canvas, installed, plugin_zip, ho
     click(dialog.export_button)
     finish(dialog.panel)
     assert "Left out" in dialog.panel.status.text()
-    QTest.keyClick(dialog, Qt.Key.Key_Escape)
+    QTest.keyClick(dialog, Qt.Key.Key_Return)
+    assert QApplication.activeModalWidget() is None
     chips = home / "rotterdam-boxes-dota"
     lines = [line.split() for path in chips.glob("labelTxt/*.txt") for line in path.read_text().splitlines()]
     labels = [line for line in lines if len(line) == 10 and line[9] == "0"]

@@ -7,6 +7,7 @@ from panel import check_everything, child_engines, finish, open_tab, rows, run
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QMessageBox
+from review.analyst import press, type_class
 
 
 def start_retraining(dock, minutes):
@@ -42,6 +43,30 @@ def test_review_retrain_switch_detect(dock, sample):
     second = run(dock)
     assert rows(second, "runs")[0]["model_hash"] != rows(first, "runs")[0]["model_hash"]
     assert len(rows(second)) > 50
+
+
+def test_a_new_class_leads_to_the_sweep_and_is_then_learnt(dock, sample):
+    run(dock)
+    workbench, page = dock.review.workbench, dock.retrain
+    wait_until(lambda: not workbench.queue.loading)
+    click(dock.detect.review_button)
+    for _ in range(6):
+        press("C")
+        type_class(workbench, "van")
+        press("A")
+    open_tab(dock, "Retrain")
+    assert "“van”" in page.advice.text()
+    screenshot("new-class")
+    click(page.sweep_button)
+    sweep = workbench.session.sweep
+    wait_until(lambda: sweep.cell)
+    screenshot("sweep-for-class")
+    press(*["Space"] * len(sweep.cells))
+
+    start_retraining(dock, 5)
+    assert not page.advice.isVisible()
+    wait_until(lambda: "Learning" in page.panel.notes.text() or page.panel.job is None, 200)
+    assert "van" in page.panel.notes.text(), page.panel.error.text()
 
 
 def test_cancelling_leaves_the_models_as_they_were(dock, sample):

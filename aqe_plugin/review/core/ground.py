@@ -16,8 +16,7 @@ from qgis.core import (
     QgsUnitTypes,
 )
 
-_WGS84_RADIUS_M = 6378137.0
-_WGS84_ECCENTRICITY_SQUARED = 0.00669437999014
+from aqe_plugin.shapes import ellipsoid_ruler
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,7 @@ class Ground:
     def __init__(self, crs: QgsCoordinateReferenceSystem) -> None:
         self.crs = crs
         self._to_lonlat = QgsCoordinateTransform(crs, _lonlat(crs), QgsProject.instance())
+        self._ruler = ellipsoid_ruler(QgsCoordinateReferenceSystem("EPSG:4326"))
         unit_m = QgsUnitTypes.fromUnitToUnitFactor(crs.mapUnits(), QgsUnitTypes.DistanceUnit.DistanceMeters)
         self._unit_m = unit_m if crs.isValid() else 1.0
 
@@ -116,12 +116,8 @@ class Ground:
 
     def _metres_across(self, origin: QgsPointXY, dx: float, dy: float) -> tuple[float, float]:
         start, end = (self._to_lonlat.transform(origin.x() + half * dx, origin.y() + half * dy) for half in (-0.5, 0.5))
-        latitude = math.radians(start.y() + end.y()) / 2
-        flattening = 1 - _WGS84_ECCENTRICITY_SQUARED * math.sin(latitude) ** 2
-        normal_m = _WGS84_RADIUS_M / math.sqrt(flattening)
-        meridian_m = normal_m * (1 - _WGS84_ECCENTRICITY_SQUARED) / flattening
-        east_rad, north_rad = math.radians(math.remainder(end.x() - start.x(), 360)), math.radians(end.y() - start.y())
-        return east_rad * normal_m * math.cos(latitude), north_rad * meridian_m
+        length_m, bearing_rad = self._ruler.measureLine(start, end), self._ruler.bearing(start, end)
+        return length_m * math.sin(bearing_rad), length_m * math.cos(bearing_rad)
 
 
 def _lonlat(crs: QgsCoordinateReferenceSystem) -> QgsCoordinateReferenceSystem:

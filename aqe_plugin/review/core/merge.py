@@ -12,6 +12,7 @@ from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
 from aqe_plugin.review.core.area import Area
 from aqe_plugin.review.core.geopackage import from_blob, transaction
+from aqe_plugin.review.core.lessons import is_untouched
 from aqe_plugin.review.core.records import (
     BOX_FIELDS,
     CANDIDATES,
@@ -26,7 +27,7 @@ from aqe_plugin.review.core.records import (
     Run,
     checked_classes,
 )
-from aqe_plugin.review.core.review import Review, is_untouched
+from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.tables import Tables, quoted
 from aqe_plugin.shapes import polygons
 

@@ -124,3 +124,8 @@ def checked_classes(row: Row) -> frozenset[str] | None:
 
 def classes_text(classes: frozenset[str] | None) -> str | None:
     return None if classes is None else json.dumps(sorted(classes), ensure_ascii=False)
+
+
+def class_key(name: str) -> str:
+    """Return what two spellings of one class share. The engine takes `Small vehicle` and `small-vehicle` for one."""
+    return "-".join(name.casefold().replace("_", " ").split())

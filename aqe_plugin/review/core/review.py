@@ -20,7 +20,6 @@ from aqe_plugin.review.core.records import (
     DETECTIONS,
     ORIGINALS,
     RUNS,
-    UNREVIEWED,
     UNSEARCHED,
     Detection,
     Row,
@@ -54,19 +53,6 @@ def read_runs(path: Path) -> dict[int, Run]:
     if not runs:
         raise Refusal(f"{path.name} does not say which raster it belongs to: “runs” is empty. Detect again.")
     return runs
-
-
-def is_untouched(path: Path) -> bool:
-    """Tell whether this is a review in which nothing has been decided or checked."""
-    try:
-        with connect(path) as database:
-            tables = Tables(database)
-            return not any(tables.rows(CHECKED_AREAS)) and not any(
-                tables.rows(DETECTIONS, "status IS NOT ?", [UNREVIEWED])
-            )
-    except Refusal:
-        # A folder or other labels, which are for the engine to judge.
-        return False
 
 
 def open_layer(path: Path, table: str, name: str = "") -> QgsVectorLayer:

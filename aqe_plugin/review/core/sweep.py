@@ -28,12 +28,16 @@ COVERED_SHARE = 0.999
 
 
 class Plan(NamedTuple):
-    """`cell_size` is in metres, or pixels where there is no CRS. `classes` is None for all."""
+    """`cell_size` is in metres, or pixels where there is no CRS. `classes` is None for all.
+
+    With `spots`, only the cells that hold one of them are swept.
+    """
 
     area: QgsGeometry
     cell_size: float
     classes: frozenset[str] | None
     run: Run
+    spots: QgsGeometry | None = None
 
 
 def lay_cells(review: Review, plan: Plan) -> list[QgsGeometry]:
@@ -55,7 +59,7 @@ def lay_cells(review: Review, plan: Plan) -> list[QgsGeometry]:
         for row in range(rows)
         for column in range(columns)[:: -1 if row % 2 else 1]
     )
-    return [cell for cell in cells if not cell.isEmpty()]
+    return [cell for cell in cells if not cell.isEmpty() and (plan.spots is None or cell.intersects(plan.spots))]
 
 
 def is_checked(tables: Tables, cell: QgsGeometry, classes: frozenset[str] | None) -> bool:

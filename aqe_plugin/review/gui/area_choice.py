@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from qgis.core import (
     QgsCoordinateReferenceSystem,
-    QgsCoordinateTransform,
     QgsCsException,
     QgsGeometry,
-    QgsProject,
     QgsVectorLayer,
 )
 from qgis.gui import QgisInterface
 from qgis.PyQt.QtWidgets import QComboBox
 
 from aqe_plugin.errors import Refusal
-from aqe_plugin.shapes import visible_ground
+from aqe_plugin.shapes import reprojected, union, visible_ground
 
 ALL, MAP_VIEW, SELECTED = range(3)
 
@@ -35,14 +33,11 @@ class AreaChoice(QComboBox):
         else:
             layer = self._iface.activeLayer()
             features = layer.selectedFeatures() if isinstance(layer, QgsVectorLayer) else []
-            area = QgsGeometry.unaryUnion([feature.geometry().makeValid() for feature in features])
+            area = union(feature.geometry() for feature in features)
             if area.area() <= 0:
                 raise Refusal("No polygons are selected. Click their layer in the Layers panel, and select some.")
             crs = layer.crs()
-        if crs != self._crs:
-            area = area.densifyByCount(8)
-            try:
-                area.transform(QgsCoordinateTransform(crs, self._crs, QgsProject.instance()))
-            except QgsCsException as error:
-                raise Refusal("That area reaches beyond the review's CRS. Choose a smaller one.") from error
-        return area
+        try:
+            return reprojected(area, crs, self._crs)
+        except QgsCsException as error:
+            raise Refusal("That area reaches beyond the review's CRS. Choose a smaller one.") from error

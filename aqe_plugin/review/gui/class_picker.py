@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 from qgis.PyQt.QtCore import QEvent, QObject, QPoint, Qt, pyqtSignal
 from qgis.PyQt.QtGui import QHideEvent
 from qgis.PyQt.QtWidgets import QApplication, QFrame, QLineEdit, QListWidget, QListWidgetItem, QVBoxLayout, QWidget
+
+from aqe_plugin.review.core.records import class_key
 
 _NAME = Qt.ItemDataRole.UserRole
 
@@ -52,11 +52,11 @@ class ClassPicker(QFrame):
 
     def _list_matches(self, text: str) -> None:
         name = " ".join(text.split())
-        typed = _folded(name)
-        matches = [known for known in self._classes if typed in _folded(known)]
-        matches.sort(key=lambda known: (_folded(known) != typed, not _folded(known).startswith(typed)))
+        typed = class_key(name)
+        matches = [known for known in self._classes if typed in class_key(known)]
+        matches.sort(key=lambda known: (class_key(known) != typed, not class_key(known).startswith(typed)))
         entries = [(known, known) for known in matches]
-        if name and typed not in map(_folded, matches):
+        if name and typed not in map(class_key, matches):
             entries.append((f"New class: {name}", name))
         self.matches.clear()
         for label, value in entries:
@@ -67,8 +67,3 @@ class ClassPicker(QFrame):
         if item is not None:
             self.chosen.emit(item.data(_NAME))
             self.hide()
-
-
-def _folded(name: str) -> str:
-    """Training takes "Small vehicle" and "small-vehicle" for one class, so they must not become two here."""
-    return re.sub(r"[\s_-]+", " ", name).casefold()

@@ -32,6 +32,15 @@ LEGEND = (
     ("B", "brighten"),
     ("1 2 3", "tabs"),
 )
+DRAWING_LEGEND = (
+    ("Click", "both ends of one side, then the opposite side"),
+    ("Esc", "start the box again"),
+    ("N", "stop drawing"),
+    ("C", "class"),
+    ("Ctrl+Z", "undo"),
+    ("+ −", "zoom"),
+    ("B", "brighten"),
+)
 
 
 class Commands:
@@ -111,9 +120,7 @@ class Commands:
         self._panel().return_to(replay())
 
     def _switch_look(self) -> None:
-        imagery, layer = self._session.imagery, self._session.layers.detections
-        centre = self._canvas.mapSettings().mapToLayerCoordinates(layer, self._canvas.center())
-        imagery.switch_look(imagery.run_at(centre))
+        self._session.imagery.switch_look(self._session.imagery.run_at(self._view.centre()))
 
     def _edit(self) -> None:
         self.take_map()

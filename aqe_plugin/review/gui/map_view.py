@@ -57,6 +57,10 @@ class MapView(QObject):
         self._editable = editable
         self.redraw()
 
+    def centre(self) -> QgsPointXY:
+        """Return the middle of the map, in the review's CRS."""
+        return self._canvas.mapSettings().mapToLayerCoordinates(self._session.layers.detections, self._canvas.center())
+
     def look_at(self, detection: Detection) -> None:
         run, box = self._session.review.run_of(detection.row), self._ground.box(detection.geometry)
         self._session.imagery.raster(run)

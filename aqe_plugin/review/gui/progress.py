@@ -36,9 +36,7 @@ class Progress(QWidget):
         below = tally.count(name, UNREVIEWED, 0) - waiting
         text = f"{total - waiting:,} of {total:,} reviewed" + (f"; {below:,} surer ones left out" if below else "")
         errors, queued = tally.errors_left(name, 0), tally.errors_left(name, queue.cut_deg)
-        estimate = f"About {_rounded(errors)} angles over 10° off" + (
-            f"; {_rounded(queued)} in the queue" if below else ""
-        )
+        estimate = f"Likely wrong angles: {errors:,.0f}" + (f", {queued:,.0f} of them in the queue" if below else "")
         if not tally.count(name, None, 0):
             text, estimate = "No boxes here yet.", "Press N, and draw one in three clicks."
         elif total and not waiting:
@@ -56,7 +54,3 @@ class Progress(QWidget):
         self.bar.setValue(done)
         self.count.setText(count)
         self.estimate.setText(estimate)
-
-
-def _rounded(expected: float) -> str:
-    return f"{expected:.1f}" if expected < 10 else f"{expected:,.0f}"

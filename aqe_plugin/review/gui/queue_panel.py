@@ -7,7 +7,15 @@ from typing import Any
 
 from qgis.gui import QgisInterface
 from qgis.PyQt.QtCore import QSize, Qt
-from qgis.PyQt.QtWidgets import QAbstractItemView, QComboBox, QGridLayout, QHeaderView, QSizePolicy, QTableView
+from qgis.PyQt.QtWidgets import (
+    QAbstractItemView,
+    QApplication,
+    QComboBox,
+    QGridLayout,
+    QHeaderView,
+    QSizePolicy,
+    QTableView,
+)
 
 from aqe_plugin.review.core.records import STATUSES, Detection
 from aqe_plugin.review.core.selection import boxes_of
@@ -120,5 +128,8 @@ class QueuePanel(Panel):
         selected, position = self.session.selection.single, self._queue.position
         if selected and self._queue.is_at(selected):
             self.table.selectRow(position)
+            # The boxes to come stay in sight, but a row must not slide away from under a click.
+            if QApplication.mouseButtons() == Qt.MouseButton.NoButton:
+                self.table.scrollTo(self.table.currentIndex(), QAbstractItemView.ScrollHint.PositionAtCenter)
         else:
             self.table.clearSelection()

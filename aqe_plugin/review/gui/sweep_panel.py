@@ -8,15 +8,15 @@ from qgis.gui import QgisInterface, QgsCheckableComboBox
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSpinBox, QWidget
 
-from aqe_plugin.review.core.area import Area
 from aqe_plugin.review.core.records import CANDIDATES, DETECTIONS, Detection
 from aqe_plugin.review.core.selection import boxes_of
-from aqe_plugin.review.core.sweep import Plan
 from aqe_plugin.review.core.tables import Edit
 from aqe_plugin.review.gui.area_choice import AreaChoice
 from aqe_plugin.review.gui.chip_views import CloseUp
+from aqe_plugin.review.gui.map_view import MapView
 from aqe_plugin.review.gui.panel import Panel
 from aqe_plugin.review.session import Session
+from aqe_plugin.widgets import refill
 
 # Fills a laptop's map at about twice the size that the model saw.
 CELL_PX = 250
@@ -24,14 +24,15 @@ INTRODUCTION = (
     "The model misses some objects. Go through an area cell by cell, add what is missing, and mark each cell as "
     "checked. Only checked ground teaches a model what is not an object."
 )
+FINISHED = "Every cell is checked, and ready for the Retrain page. More checked ground means fewer false boxes."
 
 
 class SweepPanel(Panel):
     legend = (("Space", "cell is checked"), ("← →", "cell"), ("↑ ↓", "box"))
 
-    def __init__(self, session: Session, iface: QgisInterface) -> None:
+    def __init__(self, session: Session, iface: QgisInterface, view: MapView) -> None:
         super().__init__(session)
-        self._sweep, self._canvas = session.sweep, iface.mapCanvas()
+        self._sweep, self._view = session.sweep, view
         review, sweep = session.review, session.sweep
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.area = AreaChoice(iface, review.ground.crs, "Whole raster")
@@ -86,34 +87,38 @@ class SweepPanel(Panel):
         if len(boxes := boxes_of(edits)) == 1:
             self.session.selection.select(boxes)
 
+    def sweep_for(self, class_name: str) -> None:
+        refill(self.classes, sorted({*self.session.classes(), class_name}, key=str.casefold))
+        self.classes.deselectAllOptions()
+        self.classes.setCheckedItems([class_name])
+        self.session.sweep_round_boxes(class_name, self.cell_size.value())
+
     def _start(self) -> None:
-        imagery, chosen = self.session.imagery, self.area.area()
-        view_centre = self._canvas.mapSettings().mapToLayerCoordinates(
-            self.session.layers.detections, self._canvas.center()
-        )
-        run = imagery.run_at(view_centre if chosen is None else chosen.pointOnSurface().asPoint())
-        area = imagery.footprint(run) if chosen is None else Area(imagery.footprint(run)).clip(chosen)
-        self._sweep.start(Plan(area, self.cell_size.value(), frozenset(self.classes.checkedItems()) or None, run))
+        classes = frozenset(self.classes.checkedItems()) or None
+        self.session.sweep_area(self.area.area(), self._view.centre(), self.cell_size.value(), classes)
         self.setFocus()
 
     def _list_classes(self) -> None:
         if self.classes.count() != len(names := self.session.classes()):
-            checked = self.classes.checkedItems()
-            self.classes.clear()
-            self.classes.addItems(names)
-            self.classes.setCheckedItems(checked)
+            refill(self.classes, names)
 
     def _show_state(self) -> None:
         sweep = self._sweep
         self._settings.setVisible(sweep.position is None)
         self.check.setEnabled(sweep.position is not None)
         self.start.setText("Start sweep" if sweep.position is None else "Stop")
-        if sweep.position is None:
-            self.note.setText("Every cell of this area is checked." if sweep.cells else INTRODUCTION)
-            return
-        self.note.setText(
-            f"Cell {sweep.position + 1:,} of {len(sweep.cells):,}"
-            f"{' (checked)' if sweep.position in sweep.checked else ''}\n"
-            f"Faint candidates: {len(sweep.undecided(CANDIDATES))}. Accept those that are real.\n"
-            f"Unreviewed boxes: {len(sweep.undecided(DETECTIONS))}. Checking accepts them."
-        )
+        self.note.setText(self._describe_cell() or (FINISHED if sweep.cells else INTRODUCTION))
+
+    def _describe_cell(self) -> str:
+        sweep = self._sweep
+        if sweep.plan is None or sweep.position is None:
+            return ""
+        state = " (checked)" if sweep.position in sweep.checked else ""
+        wanted = ", ".join(f"“{name}”" for name in sorted(sweep.plan.classes or [])) or "object"
+        place = f"Cell {sweep.position + 1:,} of {len(sweep.cells):,}{state}"
+        lines = [f"{place}. Give every {wanted} in it a box (N), then press Space."]
+        if candidates := len(sweep.undecided(CANDIDATES)):
+            lines.append(f"Faint candidates: {candidates}. Accept those that are real.")
+        if unreviewed := len(sweep.undecided(DETECTIONS)):
+            lines.append(f"Unreviewed boxes: {unreviewed}. Space accepts them.")
+        return "\n".join(lines)

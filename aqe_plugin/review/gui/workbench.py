@@ -20,7 +20,7 @@ from qgis.PyQt.QtWidgets import (
 )
 
 from aqe_plugin.review.gui.chips import Chips
-from aqe_plugin.review.gui.commands import LEGEND, Commands
+from aqe_plugin.review.gui.commands import DRAWING_LEGEND, LEGEND, Commands
 from aqe_plugin.review.gui.gallery_panel import GalleryPanel
 from aqe_plugin.review.gui.keys import Bindings, Keys
 from aqe_plugin.review.gui.map_view import MapView
@@ -40,7 +40,7 @@ class Workbench(QWidget):
         self.view = MapView(session, self._canvas, self)
         self.queue_panel = QueuePanel(session, iface)
         self.gallery_panel = GalleryPanel(session, self.view)
-        self.sweep_panel = SweepPanel(session, iface)
+        self.sweep_panel = SweepPanel(session, iface, self.view)
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
         for panel, title in ((self.queue_panel, "Queue"), (self.gallery_panel, "Gallery"), (self.sweep_panel, "Sweep")):
@@ -64,6 +64,7 @@ class Workbench(QWidget):
             widget.installEventFilter(self.keys)
         self.commands.tool.activated.connect(partial(self._canvas.installEventFilter, self.keys))
         self.commands.tool.deactivated.connect(partial(self._canvas.removeEventFilter, self.keys))
+        self.commands.tool.drawing_changed.connect(self._show_legend)
         self.tabs.currentChanged.connect(self._change_tab)
         session.queue.moved.connect(self._look_at_box)
         session.sweep.moved.connect(self._look_at_cell)
@@ -76,6 +77,10 @@ class Workbench(QWidget):
         """Bring up the queue's first box, unless the analyst is already at work."""
         if self.tabs.currentWidget() is self.queue_panel and not self.session.selection.detections:
             self.session.attempt(self.queue.take_up)
+
+    def sweep_for(self, class_name: str) -> None:
+        self.tabs.setCurrentWidget(self.sweep_panel)
+        self.session.attempt(self.sweep_panel.sweep_for, class_name)
 
     def shut(self) -> None:
         """Take everything of this review's off the map."""
@@ -133,8 +138,7 @@ class Workbench(QWidget):
 
     def _change_tab(self) -> None:
         panel = self.tabs.currentWidget()
-        entries = [f"<b>{keys}</b> {meaning}".replace(" ", "&nbsp;") for keys, meaning in (*panel.legend, *LEGEND)]
-        self.legend.setText(f"<small>{'&nbsp;&nbsp; '.join(entries)}</small>")
+        self._show_legend()
         self.setFocusProxy(panel)
         panel.setFocus()
         # A key must not decide on a box that the last tab was showing.
@@ -142,6 +146,11 @@ class Workbench(QWidget):
         self._show_progress()
         if panel is self.sweep_panel:
             self._look_at_cell()
+
+    def _show_legend(self) -> None:
+        legend = DRAWING_LEGEND if self.commands.tool.drawing else (*self.tabs.currentWidget().legend, *LEGEND)
+        entries = [f"<b>{keys}</b> {meaning}".replace(" ", "&nbsp;") for keys, meaning in legend]
+        self.legend.setText(f"<small>{'&nbsp;&nbsp; '.join(entries)}</small>")
 
     def _take_map(self) -> None:
         # While the analyst is editing with QGIS's own tools, the map stays theirs.

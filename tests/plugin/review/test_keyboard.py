@@ -128,3 +128,18 @@ def test_a_french_keyboard_keeps_its_own_letters_and_reaches_the_signs(start, ca
     assert workbench.queue.filter.cut_deg == 8.5
     strike(11, "é")
     assert workbench.tabs.currentWidget() is workbench.gallery_panel
+
+
+def test_the_legend_says_how_to_draw_while_drawing(start, cars):
+    legend = start(cars).legend
+    press("N")
+    assert "opposite" in legend.text()
+    press("Escape")
+    assert "accept" in legend.text()
+
+
+def test_the_boxes_to_come_stay_in_sight(start, detected):
+    workbench = start(detected)
+    press("Right", "PageDown")
+    table = workbench.queue_panel.table
+    assert table.rowAt(table.viewport().height() - 1) >= workbench.queue.position + 2

@@ -56,5 +56,5 @@ def test_a_sweep_by_keyboard(start, cars, canvas):
     wait_until(lambda: sweep.cell, 10)
     assert sweep.position == 1
     press("Space", "Space", "Space")
-    assert workbench.sweep_panel.note.text() == "Every cell of this area is checked."
+    assert workbench.sweep_panel.note.text().startswith("Every cell is checked")
     assert [row["classes"] for row in rows(cars, "checked_areas")] == [None] * 4

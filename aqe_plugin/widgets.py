@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from collections.abc import Callable
 
 from qgis.core import QgsApplication
+from qgis.gui import QgsCheckableComboBox
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import (
     QComboBox,
@@ -12,11 +13,14 @@ from qgis.PyQt.QtWidgets import (
     QGridLayout,
     QHBoxLayout,
     QLabel,
+    QMessageBox,
     QPushButton,
     QScrollArea,
     QSizePolicy,
     QWidget,
 )
+
+RED, AMBER = "220, 50, 47", "230, 159, 0"
 
 
 class Text(QLabel):
@@ -40,6 +44,13 @@ class Text(QLabel):
     def say(self, text: str) -> None:
         self.setText(text)
         self.setVisible(bool(text))
+
+
+def banner(rgb: str) -> Text:
+    """Tinted rather than coloured, so that the theme's own text stays readable on it."""
+    text = Text()
+    text.setStyleSheet(f"QLabel {{ background: rgba({rgb}, 45); border-left: 3px solid rgb({rgb}); padding: 5px; }}")
+    return text
 
 
 def button(text: str, action: Callable[[], object], icon: str = "") -> QPushButton:
@@ -90,6 +101,19 @@ def narrow(*combos: QComboBox) -> None:
         combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         combo.setMinimumContentsLength(8)
         combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+
+
+def refill(combo: QgsCheckableComboBox, names: list[str]) -> None:
+    """Replace the entries, keeping the ticks of those that stay."""
+    checked = combo.checkedItems()
+    combo.clear()
+    combo.addItems(names)
+    combo.setCheckedItems(checked)
+
+
+def confirm(parent: QWidget, question: str) -> bool:
+    yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
+    return QMessageBox.question(parent, "AQE Detector", question, yes | no, no) == yes
 
 
 def scrolling(page: QWidget) -> QScrollArea:
