@@ -6,41 +6,12 @@ IMAGES is a folder of overhead imagery to make the mosaics of. One of 1,000 mega
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
+from cost import cost_of_detecting
 from mosaic import write_mosaic
-
-_MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    peak_mb: float
-    boxes: int
-
-
-def measure(raster: Path) -> Cost:
-    """Run the whole job, from starting Python to the finished GeoPackage, with default settings on the CPU."""
-    output = raster.with_suffix(".gpkg")
-    command = [sys.executable, "-m", "aqe_engine", "detect", raster, "-o", output, "--device", "cpu", "--json"]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        last = json.loads(process.stdout.readlines()[-1])
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"The job failed: {last}")
-    seconds, peak_mb = time.perf_counter() - started, usage.ru_maxrss * _MAXRSS_BYTES / 1e6
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, peak_mb, sum(last["counts"].values()))
 
 
 def main() -> None:
@@ -60,7 +31,7 @@ def main() -> None:
                 # In a process of its own, because a child's peak memory starts from its parent's.
                 with ProcessPoolExecutor(1) as pool:
                     pool.submit(write_mosaic, arguments.images, raster, megapixels, tiled=storage == "tiled").result()
-                cost = measure(raster)
+                cost = cost_of_detecting(raster, "--device", "cpu")
             print(
                 f"| {storage} | {megapixels:g} | {cost.boxes} | {cost.seconds:.1f} | {cost.cpu_seconds:.1f} "
                 f"| {1000 * cost.seconds / megapixels:.0f} | {cost.peak_mb:.0f} |",

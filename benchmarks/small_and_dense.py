@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
-from speed import time_detect
+from cost import cost_of_detecting
 
 SAMPLE = Path(__file__).parents[1] / "resources" / "sample" / "rotterdam.tif"
 SIDE_PX = 6000
@@ -47,8 +47,8 @@ def main() -> None:
             print(f"{name:36}{median_seconds(*arguments):6.2f} s")
         for source in sys.argv[1:]:
             write_repeated(source, raster := Path(folder) / "repeated.tif")
-            seconds, _, boxes = sorted(time_detect(raster) for _ in range(3))[1]
-            print(f"{Path(source).name:36}{seconds:6.2f} s, {boxes} boxes")
+            cost = cost_of_detecting(raster, runs=5)
+            print(f"{Path(source).name:36}{cost.seconds:6.2f} s, {cost.boxes} boxes")
 
 
 if __name__ == "__main__":

@@ -4,29 +4,15 @@ python benchmarks/speed.py IMAGE_FOLDER YOLO26N_OBB_WEIGHTS [--device cuda --meg
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from cost import cost_of_detecting
 from mosaic import write_mosaic
 
 PEERS = {"cpu": ["openvino-float32", "openvino-int8", "sahi"], "cuda": ["ultralytics-cuda"]}
-
-
-def time_detect(raster: Path, *options: str) -> tuple[float, float, int]:
-    """Return the seconds that `aqe detect` takes in all, those before its first tile is done, and its boxes."""
-    output = raster.with_suffix(".gpkg")
-    command = [sys.executable, "-m", "aqe_engine", "detect", raster, "-o", output, "--overwrite", "--json", *options]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        events = [(time.perf_counter() - started, json.loads(line)) for line in process.stdout]
-    seconds, last = time.perf_counter() - started, events[-1][1]
-    if process.returncode:
-        raise SystemExit(last["message"])
-    return seconds, next(at for at, event in events if event["event"] == "progress"), sum(last["counts"].values())
 
 
 def time_peer(name: str, weights: Path, raster: Path) -> float:
@@ -50,12 +36,14 @@ def main() -> None:
             rates = f"{1000 * seconds / args.megapixels:7.1f} ms/Mpx {args.megapixels / seconds:7.1f} Mpx/s"
             print(f"{name:30}{seconds:7.2f} s {rates}  {remark}", flush=True)
 
-        runs = [time_detect(raster, "--device", args.device) for _ in range(3)]
-        ours, start_up, boxes = sorted(runs)[1]
-        show("aqe detect (median of 3)", ours, f"{boxes} boxes; first tile after {start_up:.2f} s")
-        other = ["--precision", "float32"] if args.device == "cpu" else ["--model", "fast"]
-        seconds, start_up, boxes = time_detect(raster, "--device", args.device, *other)
-        show(" ".join(other), seconds, f"{boxes} boxes; first tile after {start_up:.2f} s")
+        def time_ours(*options: str, runs: int) -> float:
+            cost = cost_of_detecting(raster, "--device", args.device, *options, runs=runs)
+            remark = f"median of {runs}; {cost.boxes} boxes; first tile after {cost.first_tile_seconds:.2f} s"
+            show(" ".join(options) or "aqe detect", cost.seconds, remark)
+            return cost.seconds
+
+        ours = time_ours(runs=3)
+        time_ours(*(("--precision", "float32") if args.device == "cpu" else ("--model", "fast")), runs=1)
         for name in PEERS[args.device]:
             seconds = time_peer(name, args.weights, raster)
             show(name, seconds, f"{seconds / ours:.2f} times as long")
