@@ -39,7 +39,8 @@ def scene(request, tmp_path_factory):
 def columns_of(scene, boxes, labels=0):
     detections = np.zeros(len(boxes), DETECTION)
     detections["box"], detections["label"] = boxes, labels
-    return box_columns(detections, scene, CARD, scene.output_crs)
+    columns = box_columns(detections, scene, CARD, scene.output_crs)
+    return columns | {"geom": shapely.from_wkb(columns["geom"])}
 
 
 def sides_of(polygon, crs):
@@ -69,6 +70,16 @@ def test_a_box_round_a_known_object_has_its_measures(scene, length_m, ratio, azi
     assert lengths == pytest.approx([columns["length_m"][0], columns["width_m"][0]] * 2, rel=0.005)
     assert (turn_between(azimuths, azimuth_deg + np.array([0, 90, 0, 90])) < 0.2).all()
     assert columns["width_m"][0] == pytest.approx(length_m / ratio, rel=0.04)
+
+
+def test_measures_follow_the_projection_across_a_wide_scene(tmp_path):
+    mercator = noise()._replace(crs="EPSG:3857", transform=Affine(0.6, 0, 0, 0, -0.6, 8_400_000))
+    boxes = [[x, y, 300, 100, 0.4] for x in (-5, 127, 129, 900_000) for y in (-5, 127, 129, 900_000)]
+    with open_scene(mercator.write(tmp_path / "a.tif")) as scene:
+        columns = columns_of(scene, boxes)
+    assert np.ptp(columns["length_m"]) > 5
+    for polygon, length_m in zip(columns["geom"], columns["length_m"], strict=True):
+        assert sides_of(polygon, 3857)[1][0] == pytest.approx(length_m, abs=0.002)
 
 
 def test_the_model_sees_square_unmirrored_ground_pixels(scene):

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyproj
+from affine import Affine
 
-from aqe_engine.geometry.boxes import CORNER_SIGNS, Array
+from aqe_engine.geometry.boxes import CORNER_SIGNS, Array, half_sides
 
 _WGS84 = pyproj.Geod(ellps="WGS84")
+_PATCH_PX = 128
 
 
 class Rectangles(NamedTuple):
@@ -61,13 +63,20 @@ def on_ground(crs_wkt: str, origins: Array, vectors: Array) -> Array:
     return np.stack([metres * np.sin(azimuth), metres * np.cos(azimuth)], -1).reshape(vectors.shape)
 
 
-def rectangles(crs_wkt: str, centres: Array, half_sides: Array) -> Rectangles:
-    """Square up parallelograms, given in the CRS, on the ground, keeping their long axis and their area."""
-    ground = on_ground(crs_wkt, centres, half_sides)
+def rectangles(crs_wkt: str, grid: Affine, boxes: Array) -> Rectangles:
+    """Square up boxes, given in the pixels of a grid, on the ground, keeping their long axis and their area."""
+    linear, origin = np.array([(grid.a, grid.d), (grid.b, grid.e)]), (grid.c, grid.f)
+    # Geodesy is slow, and a pixel is alike all over a patch, so the cars of a car park share a few measurements.
+    patches = np.floor(boxes[:, :2] / _PATCH_PX)
+    _, first, patch = np.unique(patches @ (1, 2**26), return_index=True, return_inverse=True)
+    middles = (patches[first] + 0.5) * _PATCH_PX @ linear + origin
+    pixel_on_ground = on_ground(crs_wkt, middles, np.broadcast_to(linear, (len(first), 2, 2)))
+    ground = half_sides(boxes) @ pixel_on_ground[patch]
     sizes = np.hypot(ground[..., 0], ground[..., 1])
     along, half_length = ground[np.arange(len(ground)), sizes.argmax(1)], sizes.max(1)
-    half_width = np.abs(np.linalg.det(ground)) / half_length
+    half_width = np.abs(np.linalg.det(pixel_on_ground))[patch] * boxes[:, 2] * boxes[:, 3] / 4 / half_length
     across = along[:, ::-1] * (-1, 1) * (half_width / half_length)[:, None]
-    squared = np.stack([along, across], 1) @ np.linalg.solve(ground, half_sides)
+    squared = np.stack([along, across], 1) @ np.linalg.solve(pixel_on_ground, linear)[patch]
     azimuth_deg = np.degrees(np.arctan2(along[:, 0], along[:, 1])).round(2) % 180
-    return Rectangles(centres[:, None] + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, azimuth_deg)
+    centres = boxes[:, None, :2] @ linear + origin
+    return Rectangles(centres + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, azimuth_deg)

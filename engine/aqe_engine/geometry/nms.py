@@ -28,7 +28,8 @@ def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px:
     """
     order = np.argsort(-ranks, kind="stable")
     boxes = boxes[order]
-    better, worse = _neighbours(boxes, groups[order])
+    # Two boxes of a given IoU share the least of the smaller one when they are of one size.
+    better, worse = _neighbours(boxes, groups[order], min(2 * max_iou / (1 + max_iou), _INSIDE_SHARE))
     leader = np.arange(len(boxes))
     while len(better):
         is_waiting = np.zeros(len(boxes), bool)
@@ -45,8 +46,8 @@ def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px:
     return in_given_order
 
 
-def _neighbours(boxes: Array, groups: Array) -> tuple[Array, Array]:
-    """Return the pairs i < j of one group whose envelopes meet.
+def _neighbours(boxes: Array, groups: Array, share: float) -> tuple[Array, Array]:
+    """Return the pairs i < j of one group whose envelopes have more than `share` of the smaller box in common.
 
     The index is a sweep from left to right along horizontal bands, which on a car park is several times as fast as a
     tree. A box is entered in every band that it touches, and a pair counts in the band where its overlap begins.
@@ -54,6 +55,7 @@ def _neighbours(boxes: Array, groups: Array) -> tuple[Array, Array]:
     if not len(boxes):
         return np.zeros(0, int), np.zeros(0, int)
     left, top, right, bottom = (envelopes(boxes) - np.tile(boxes[:, :2].min(0), 2)).T.copy()
+    areas = boxes[:, 2] * boxes[:, 3]
     band_px = max(2 * (bottom - top).mean(), 1)
     first, last = (top // band_px).astype(int), (bottom // band_px).astype(int)
     box, band = _ranges(first, last + 1)
@@ -63,8 +65,10 @@ def _neighbours(boxes: Array, groups: Array) -> tuple[Array, Array]:
     order = np.argsort(offset + left[box])
     box, offset, begins_here = box[order], offset[order], (band == first[box])[order]
     a, b = _ranges(np.arange(1, len(box) + 1), np.searchsorted(offset + left[box], offset + right[box], "right"))
-    top, bottom = top[box], bottom[box]
-    is_pair = (begins_here[a] | begins_here[b]) & (top[a] <= bottom[b]) & (top[b] <= bottom[a])
+    left, top, right, bottom, least = (each[box] for each in (left, top, right, bottom, share * areas))
+    height = np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b])
+    is_pair = (np.minimum(right[a], right[b]) - left[b]) * height > np.minimum(least[a], least[b])
+    is_pair &= begins_here[a] | begins_here[b]
     i, j = box[a[is_pair]], box[b[is_pair]]
     return np.minimum(i, j), np.maximum(i, j)
 

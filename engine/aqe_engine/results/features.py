@@ -1,33 +1,33 @@
 """From detections on a scene's grid to polygons and fields on the map."""
 
+import struct
+
 import numpy as np
 import shapely
 from pyproj.exceptions import ProjError
 
 from aqe_engine.errors import RasterError
-from aqe_engine.geometry.boxes import Array, corners, half_sides
+from aqe_engine.geometry.boxes import Array, corners
 from aqe_engine.geometry.ground import rectangles, reproject
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.card import Card
 
+_QUADRILATERAL = struct.pack("<BIII", 1, 3, 1, 5)  # little-endian; a polygon; one ring; five points
+
 
 def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) -> dict[str, Array]:
-    """Return `geom`, in `crs`, and the fields that docs/formats.md lists for a detection."""
+    """Return `geom`, as WKB in `crs`, and the fields that docs/formats.md lists for a detection."""
     boxes, labels = detections["box"], detections["label"]
-    matrix = np.array(scene.transform).reshape(3, 3).T
-    linear, origin = matrix[:2, :2], matrix[2, :2]
     if scene.crs and len(boxes):
-        points, length_m, width_m, azimuth_deg = rectangles(
-            scene.crs, boxes[:, :2] @ linear + origin, half_sides(boxes) @ linear
-        )
+        points, length_m, width_m, azimuth_deg = rectangles(scene.crs, scene.transform, boxes)
         is_round = np.array([each.round for each in card.classes])[labels]
         azimuth_deg[is_round | (length_m < card.near_square_ratio * width_m)] = np.nan
     else:
-        points = corners(boxes)[:, ::-1] @ linear + origin
+        points = np.transpose(scene.transform @ tuple(corners(boxes)[:, ::-1].T))
         length_m = width_m = azimuth_deg = np.full(len(boxes), np.nan)
     sigma_rad = detections["sigma_rad"].astype(float)
     return {
-        "geom": shapely.polygons(_into(crs, points, scene)),
+        "geom": _as_wkb(_into(crs, points, scene)),
         "class": np.array(card.names, object)[labels],
         "score": detections["score"].astype(float).round(4),
         "angle_quality": (1 - sigma_rad).clip(0).round(4),
@@ -62,6 +62,13 @@ def check_fits(scene: Scene, crs: str | None) -> None:
     # A change of datum may come back a little off; a place that the projection cannot hold comes back nowhere near.
     if not np.linalg.norm(back - corner) < 100 * np.linalg.norm(far_corner - corner):
         raise RasterError(f"{scene.name} lies outside the first raster's CRS. Run it alone, or write a .geojson file.")
+
+
+def _as_wkb(corners: Array) -> Array:
+    """Going through shapely's polygons would cost a crowded scene a tenth of its time."""
+    polygons = np.empty(len(corners), [("header", "V13"), ("ring", "<f8", (5, 2))])
+    polygons["header"], polygons["ring"] = _QUADRILATERAL, corners[:, [0, 1, 2, 3, 0]]
+    return polygons.view(f"V{polygons.itemsize}").astype(object)
 
 
 def _into(crs: str | None, points: Array, scene: Scene) -> Array:

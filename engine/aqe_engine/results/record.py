@@ -27,7 +27,7 @@ from aqe_engine.results.sink import Sink
 FORMAT_VERSION = 1
 GEOPACKAGE_OPTIONS = {"VERSION": "1.3"}  # QGIS 3.22 warns about 1.4
 
-_BOXES_A_WRITE = 50_000
+_BOXES_A_WRITE = 500_000  # GDAL indexes the first write in bulk, and later ones box by box
 
 Columns = dict[str, Array]
 
@@ -110,7 +110,7 @@ class RecordSink(Sink):
         for reason, ground in unsearched.items():
             if polygons := [part for part in shapely.get_parts(ground) if part.area]:
                 geometry = on_map(shapely.MultiPolygon(polygons), self._scene, self._crs)
-                self._append("unsearched", _row(geom=geometry, reason=reason))
+                self._append("unsearched", _row(geom=geometry.wkb, reason=reason))
         run = _row(
             source=self._scene.path,
             view=_json(self._scene.view),
@@ -152,7 +152,7 @@ class RecordSink(Sink):
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a picture has no CRS
                 pyogrio.raw.write(
                     self._path,
-                    None if geometry is None else shapely.to_wkb(geometry),
+                    geometry,
                     list(columns.values()),
                     list(columns),
                     layer=layer,
