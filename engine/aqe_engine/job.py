@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-import rasterio
 
 import aqe_engine
 from aqe_engine.errors import AqeError, RasterError
@@ -20,12 +19,12 @@ from aqe_engine.reporting import Reporter
 from aqe_engine.results.outputs import Outputs, naming_write_failures
 from aqe_engine.results.sink import Sink
 from aqe_engine.search.area import area_on_grid
-from aqe_engine.search.finder import CACHE_BYTES, Finder
+from aqe_engine.search.finder import Finder
 from aqe_engine.search.journal import keep_journal
 from aqe_engine.search.plan import Plan, open_for, plan_search
-from aqe_engine.search.runner import choose_device, cores
+from aqe_engine.search.runner import choose_device
 from aqe_engine.search.stream import Search, run_plans
-from aqe_engine.search.workers import MAX_STREAMS, start_workers
+from aqe_engine.search.workers import STREAMS, start_workers
 
 
 @dataclass
@@ -71,15 +70,13 @@ def run_job(
                 fail(error)
                 continue
             is_one_tile = len(rasters) == 1 and area.envelope.area <= options.tile_size**2
-            streams = 1 if is_one_tile else min(cores(), MAX_STREAMS)
-            plan = plan_search(Finder(scene, model, options, device, streams), area)
+            plan = plan_search(Finder(scene, model, options, device, 1 if is_one_tile else STREAMS), area)
             if not plan.batches:
                 scene.close()
                 report.note(f"{scene.name} lies outside the area.")
             yield plan
 
     with ExitStack() as stack:
-        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES))
         stack.enter_context(naming_write_failures(outputs.path))
         job = _fingerprint(rasters, options, model, device)
         journal = stack.enter_context(

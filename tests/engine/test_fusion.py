@@ -8,7 +8,7 @@ import pytest
 import aqe_engine
 from aqe_engine.geometry.boxes import DETECTION
 from aqe_engine.models.card import Card, ObjectClass
-from aqe_engine.search.candidates import Sieve
+from aqe_engine.search.candidates import Sieve, as_candidates
 from aqe_engine.search.thorough import LOOKS, consensus
 from support.places import SAMPLE
 
@@ -44,9 +44,11 @@ def test_a_look_is_undone_exactly(look):
     y, x = np.mgrid[: seen.shape[1], : seen.shape[2]] + 0.5
     (xx, xy), (_, yy) = np.cov(x.ravel(), y.ravel(), aweights=seen[0, ..., 0].ravel())
     centre = [np.average(axis, weights=seen[0, ..., 0]) for axis in (x, y)]
-    row = np.array([[0, *centre, *centre, 10 * look.scale, 5 * look.scale, math.atan2(2 * xy, xx - yy) / 2]])
-    _, *place, theta = look.undo(row, seen.shape)[0]
-    assert place == pytest.approx([55, 55, 55, 55, 10, 5], abs=0.1)
+    box = [*centre, 10 * look.scale, 5 * look.scale, math.atan2(2 * xy, xx - yy) / 2]
+    candidates = as_candidates(np.array([[0, *centre, *box, 0.1, 0.9, 0]], np.float32), CARD)
+    look.undo(candidates, seen.shape)
+    *place, theta = candidates["box"][0]
+    assert [*candidates["cell"][0], *place] == pytest.approx([55, 55, 55, 55, 10, 5], abs=0.1)
     assert theta % math.pi == pytest.approx(math.atan2(20, 40), abs=0.01)
 
 

@@ -54,6 +54,7 @@ class Scene:
         self.output_centre = source.centre()
         # GDAL would average a palette's numbers, and leave out pixels by a mask that is not to be believed.
         self._may_average = view.masked and not has_palette(dataset, view.bands[0])
+        self.has_overviews = self._may_average and bool(dataset.overviews(view.bands[0]))
         self.cached_bytes_a_row = math.ceil(source.bytes_a_stripe() * self._step[1])
         self._start_readers([source])
 

@@ -19,14 +19,21 @@ VOTING_SHARE = 0.6
 _WHOLE_BONUS = 0.15  # in rank, for each doubling of a large box's length
 
 
-def as_detections(rows: Array, card: Card) -> Array:
-    """Return the rows of `Detector.select` as detections of their best class."""
-    if rows.shape[1] != 9 + len(card.classes):
+def as_candidates(rows: Array, card: Card) -> Array:
+    """Return the rows of `Detector.select` with their columns named. `cell` is the x and y that gave the box."""
+    scores = ("scores", "f4", (len(card.classes),))
+    candidate = np.dtype([("image", "f4"), ("cell", "f4", 2), ("box", "f4", 5), ("sigma_rad", "f4"), scores])
+    if rows.shape[1] * rows.itemsize != candidate.itemsize:
         raise AqeError(f"The card of {card.name} does not list the classes of its network. Copy the model again.")
-    detections = np.zeros(len(rows), DETECTION)
-    detections["box"], detections["sigma_rad"] = rows[:, 3:8], rows[:, 8] * card.sigma_scale
-    detections["label"] = rows[:, 9:].argmax(1)
-    detections["score"] = rows[np.arange(len(rows)), 9 + detections["label"]]
+    return rows.reshape(-1).view(candidate)
+
+
+def as_detections(candidates: Array, card: Card) -> Array:
+    """Return each candidate as a detection of its best class."""
+    detections = np.zeros(len(candidates), DETECTION)
+    detections["box"], detections["sigma_rad"] = candidates["box"], candidates["sigma_rad"] * card.sigma_scale
+    detections["label"] = candidates["scores"].argmax(1)
+    detections["score"] = candidates["scores"][np.arange(len(candidates)), detections["label"]]
     return detections
 
 

@@ -10,10 +10,7 @@ from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.search.finder import Finder
-from aqe_engine.search.tiling import CELL_PX, MARGIN_PX, Tile, cut_tiles
-
-COARSE_REDUCTION = 4
-"""A second pass at this reduction sees whole the objects that are too long for a margin, or for the network."""
+from aqe_engine.search.tiling import CELL_PX, COARSE_REDUCTION, MARGIN_PX, Tile, cut_tiles
 
 _COARSE_TILE_PX = 1024
 _GPU_BATCH_PIXELS = 2**23
@@ -22,7 +19,7 @@ _STRIPE_CACHE_BYTES = 2**28
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """The `batches` that cover `area` of the finder's scene: the coarse pass first, then the fine one row by row."""
+    """The `batches` that cover `area` of the finder's scene, row by row. A coarse row follows the fine ones in it."""
 
     finder: Finder
     area: shapely.Geometry
@@ -51,4 +48,8 @@ def plan_search(finder: Finder, area: shapely.Geometry) -> Plan:
         for _, group in itertools.groupby(tiles, lambda tile: tile.top):
             row = list(group)
             batches += [row[start : start + size] for start in range(0, len(row), size)]
-    return Plan(finder, area, batches)
+    return Plan(finder, area, sorted(batches, key=lambda batch: _turn(batch[0])))
+
+
+def _turn(tile: Tile) -> int:
+    return tile.core[1] if tile.reduction == 1 else (tile.top + tile.height) * tile.reduction

@@ -29,13 +29,15 @@ class Look(NamedTuple):
             pixels = np.pad(pixels, [(0, 0), *((0, -side % CELL_PX) for side in pixels.shape[1:3]), (0, 0)])
         return np.ascontiguousarray(pixels[:, :: -1 if self.inverted else 1, :: -1 if self.mirrored else 1])
 
-    def undo(self, rows: Array, shape: tuple[int, ...]) -> Array:
-        """Take rows of `Detector.select`, found in pixels of `shape` from `apply`, back to the tile's own pixels."""
-        for is_flipped, columns, side in ((self.mirrored, [1, 3], shape[2]), (self.inverted, [2, 4], shape[1])):
+    def undo(self, candidates: Array, shape: tuple[int, ...]) -> None:
+        """Move candidates, found in pixels of `shape` from `apply`, back to the tile's own pixels."""
+        cells, boxes = candidates["cell"], candidates["box"]
+        for axis, (is_flipped, side) in enumerate(((self.mirrored, shape[2]), (self.inverted, shape[1]))):
             if is_flipped:
-                rows[:, columns], rows[:, 7] = side - rows[:, columns], math.pi - rows[:, 7]
-        rows[:, 1:7] /= self.scale
-        return rows
+                cells[:, axis], boxes[:, axis] = side - cells[:, axis], side - boxes[:, axis]
+                boxes[:, 4] = math.pi - boxes[:, 4]
+        cells /= self.scale
+        boxes[:, :4] /= self.scale
 
 
 LOOKS = (Look(), Look(1, True, True), Look(0.7, True, False), Look(1.4, False, True))

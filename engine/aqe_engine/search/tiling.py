@@ -11,6 +11,9 @@ CELL_PX = 32
 MARGIN_PX = 96
 """The context that a window holds beyond its core, where it has a neighbour."""
 
+COARSE_REDUCTION = 4
+"""A second pass at this reduction sees whole the objects that are too long for a margin, or for the network."""
+
 
 class Tile(NamedTuple):
     """A window on the grid reduced `reduction` times. It answers only for the cells in its `core`."""

@@ -7,14 +7,19 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
+import rasterio
+
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
 from aqe_engine.search.runner import cores
 
 T = TypeVar("T")
 
-MAX_STREAMS = 4
+STREAMS = min(cores(), 4)
 """Tiles in the network at once on a CPU. Each holds its activations, so this bounds memory."""
+
+CACHE_BYTES = max(2**28, 2**25 * min(cores(), 16))
+"""GDAL's block cache. With less, readers evict each other's blocks, and reading takes as long as the network."""
 
 
 class Workers(NamedTuple):
@@ -23,13 +28,16 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def start_workers(device: str, scheduler: str | None, report: Reporter | None = None) -> Iterator[Workers]:
-    if scheduler:
-        with _cluster(scheduler, report or Reporter()) as workers:
-            yield workers
-        return
+def start_workers(device: str, scheduler: str | None = None, report: Reporter | None = None) -> Iterator[Workers]:
+    where = _cluster(scheduler, report or Reporter()) if scheduler else _threads(device)
+    with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES), where as workers:
+        yield workers
+
+
+@contextmanager
+def _threads(device: str) -> Iterator[Workers]:
     # Threads beyond the network's streams read ahead and suppress.
-    slots = min(cores(), 2 * MAX_STREAMS if device == "cpu" else 16)
+    slots = min(cores(), 2 * STREAMS if device == "cpu" else 16)
     pool = ThreadPoolExecutor(slots)
     try:
         yield Workers(pool, slots)

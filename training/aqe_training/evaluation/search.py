@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import rasterio
 import shapely
 from affine import Affine
 from msgspec.structs import replace
@@ -15,11 +14,11 @@ from aqe_engine.imagery.view import View
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter, Silence
-from aqe_engine.search.finder import CACHE_BYTES, Finder
+from aqe_engine.search.finder import Finder
 from aqe_engine.search.plan import Plan, open_for, plan_search
-from aqe_engine.search.runner import choose_device, cores
+from aqe_engine.search.runner import choose_device
 from aqe_engine.search.stream import run_plans
-from aqe_engine.search.workers import MAX_STREAMS, start_workers
+from aqe_engine.search.workers import start_workers
 from aqe_training.sample import Sample
 
 SCORE_FLOOR = 0.05
@@ -28,7 +27,7 @@ SCORE_FLOOR = 0.05
 def search_samples(model: Model, samples: Sequence[Sample], options: Options, report: Reporter) -> list[Array]:
     """Return the detections in each sample, in its own pixels. Windows of one scene share one search."""
     options = replace(options, candidate_score=options.candidate_score or SCORE_FLOOR)
-    device, streams = choose_device(options.device), min(cores(), MAX_STREAMS)
+    device = choose_device(options.device)
     by_scene: dict[tuple[str, View | None], list[int]] = defaultdict(list)
     for index, sample in enumerate(samples):
         by_scene[sample.path, sample.view].append(index)
@@ -40,13 +39,13 @@ def search_samples(model: Model, samples: Sequence[Sample], options: Options, re
             windows = shapely.union_all([samples[index].footprint() for index in members])
             area = shapely.transform(windows, lambda points: points / (to_labels.a, to_labels.e))  # noqa: B023
             plan = plan_search(
-                Finder(scene, model, options, device, streams), area & shapely.box(0, 0, scene.width, scene.height)
+                Finder(scene, model, options, device), area & shapely.box(0, 0, scene.width, scene.height)
             )
             waiting[plan] = members, to_labels
             yield plan
 
     found = [np.zeros(0, DETECTION)] * len(samples)
-    with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES), start_workers(device, None) as workers:
+    with start_workers(device) as workers:
         for done, search in enumerate(run_plans(plans(), workers)):
             parts = search.detections(lambda share: report.progress("Evaluating", done + share, len(by_scene)))  # noqa: B023
             detections = np.concatenate([np.zeros(0, DETECTION), *parts])
