@@ -31,10 +31,15 @@ def test_click_to_layer(dock, iface, canvas, tmp_path):
     print(f"result after {engine_s:.2f} s, drawn after {drawn_s:.2f} s (first click {seconds[0][1]:.2f} s)")
 
 
-def time_one_click(dock, canvas):
-    dock.detect.form.add_to_review.setChecked(False)
-    wait_until(lambda: dock.engine.spare)
+def wait_for_warm_engine(dock, canvas):
+    wait_until(lambda: dock.engine.spare and not canvas.isDrawing())
     settle(2000)
+
+
+def time_one_click(dock, canvas):
+    """Return the seconds until the engine's result, and until the boxes are drawn."""
+    dock.detect.form.add_to_review.setChecked(False)
+    wait_for_warm_engine(dock, canvas)
     earlier, moments = set(shown_detections()), []
 
     def note_drawn():
@@ -45,6 +50,6 @@ def time_one_click(dock, canvas):
     canvas.mapCanvasRefreshed.connect(note_drawn)
     clicked = time.perf_counter()
     click(dock.detect.run_button)
-    wait_until(lambda: len(moments) >= 2)
+    wait_until(lambda: len(moments) >= 2, 300)
     canvas.mapCanvasRefreshed.disconnect(note_drawn)
     return moments[0] - clicked, moments[1] - clicked

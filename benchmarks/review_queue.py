@@ -33,19 +33,19 @@ BOXES = 500_000
 FOLDER = ROOT / "build/review_queue"
 
 
-def build(large: Path, small: Path) -> None:
-    subprocess.run(
-        [ENGINE_PYTHON, "-I", "-m", "aqe_engine", "detect", SAMPLE, "-o", small, "--overwrite"], env={}, check=True
-    )
-    review, chance = Review(Path(shutil.copy(small, FOLDER / "growing.gpkg"))), random.Random(0)
+def build(large: Path, small: Path, count: int) -> None:
+    """Write the review of the sample to `small`, and one of `count` boxes to `large`."""
+    detect = [ENGINE_PYTHON, "-I", "-m", "aqe_engine", "detect", SAMPLE, "-o", small, "--overwrite"]
+    subprocess.run(detect, env={}, check=True, capture_output=True)
+    review, chance = Review(Path(shutil.copy(small, large.with_name("growing.gpkg")))), random.Random(0)
     sample = gdal.Open(str(SAMPLE))
     west, pixel_x, _, north, _, pixel_y = sample.GetGeoTransform()
     width, height = sample.RasterXSize, sample.RasterYSize
     with transaction(review.path) as database:
         tables = Tables(database)
         boxes = [Detection(DETECTIONS, row) for row in tables.rows(DETECTIONS)]
-        side, classes = math.ceil(math.sqrt(BOXES / len(boxes))), review.latest_run.classes
-        for number in range(len(boxes), BOXES):
+        side, classes = math.ceil(math.sqrt(count / len(boxes))), review.latest_run.classes
+        for number in range(len(boxes), count):
             copy, index = divmod(number, len(boxes))
             geometry = boxes[index].geometry
             geometry.translate(copy % side * width * pixel_x, copy // side * height * pixel_y)
@@ -58,7 +58,7 @@ def build(large: Path, small: Path) -> None:
             tables.edits.clear()
         database.execute("UPDATE runs SET source = 'scene.vrt'")
     mosaic = gdal.GetDriverByName("VRT").Create(
-        str(FOLDER / "scene.vrt"), side * width, side * height, 1, gdal.GDT_UInt16
+        str(large.with_name("scene.vrt")), side * width, side * height, 1, gdal.GDT_UInt16
     )
     mosaic.SetGeoTransform((west, pixel_x, 0, north, 0, pixel_y))
     mosaic.SetProjection(sample.GetProjection())
@@ -99,7 +99,7 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     large, small = FOLDER / "large.gpkg", FOLDER / "small.gpkg"
     if not large.exists():
-        build(large, small)
+        build(large, small, BOXES)
     path = Path(shutil.copy(large, FOLDER / "reviewed.gpkg"))
     iface.mainWindow().setGeometry(0, 0, 1366, 768)
     page, dock, canvas = ReviewPage(iface), QDockWidget(), iface.mapCanvas()
