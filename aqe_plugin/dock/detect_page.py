@@ -175,18 +175,17 @@ class DetectPage(QWidget):
             self.review_wanted.emit()
 
     def _deliver(self, run: Run) -> None:
-        review, output = Path(run.review), Path(run.output)
         raster = QgsProject.instance().mapLayer(run.layer_id)
         if raster is not None:
             raster.setCustomProperty(REVIEW_PROPERTY, run.review)
         if raster is not None and is_online(raster):
             # The review then shows the saved pixels, which are what the model saw.
             raster = None
-        opened = self._review.path == review or self._review.open(review, raster)
-        if not opened or (output != review and not self._review.merge(output)):
-            raise Refusal(f"The new boxes did not reach the review, but they are safe in {output}")
+        try:
+            self._review.receive(Path(run.review), Path(run.output), raster)
+        except Refusal as refusal:
+            raise Refusal(f"{refusal}\nThe new boxes are safe in {Path(run.output).name}.") from refusal
         run.discard()
-        self._review.bring_into_view()
         self.form.output.setFilePath("")
 
     def _refresh(self) -> None:

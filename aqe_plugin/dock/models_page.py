@@ -81,12 +81,13 @@ class ModelsPage(QWidget):
         model = self._selected()
         card = model["card"]
         self.use_button.setEnabled(model is not self._engine.model)
+        scores = ", ".join(f"{name} {ap:.1f}" for name, ap in card["scores"].items() if name.endswith(("P50", "P75")))
         lines = [
             card["description"],
             card["parent"] and f"Retrained from {card['parent']['name']}.",
             card["gsd_m"] and "Suits imagery of {:.2g} to {:.2g} m a pixel.".format(*card["gsd_m"]),
             "Classes: " + ", ".join(entry["name"] for entry in card["classes"]),
-            ", ".join(f"{name} {score:.1f}" for name, score in card["scores"].items() if name.endswith(("P50", "P75"))),
+            scores and f"On the held-out part of its own data: {scores}",
             card["training"] and f"Training: {card['training']}",
             card["terms"] and f"Terms: {card['terms']}",
         ]

@@ -55,30 +55,9 @@ class ReviewPage(QWidget):
     def path(self) -> Path | None:
         return self.workbench.session.review.path if self.workbench else None
 
-    def open(self, path: Path, raster: QgsRasterLayer | None = None) -> bool:
-        """Add a review's layers to the project, unless they are there, and review it on `raster` or its own."""
-        try:
-            review = Review(path.resolve())
-            self._close()
-            session = Session(review)
-        except Refusal as error:
-            self._warn(str(error))
-            return False
-        session.setParent(self)
-        session.failed.connect(self._warn)
-        self._edits.open_review = review
-        self._edits.follow_project()
-        self._show_raster(session, raster)
-        self.workbench = Workbench(session, self._iface, self.reviews_menu, self.export_action, self)
-        self._invitation.hide()
-        self.layout().addWidget(self.workbench)
-        self.setFocusProxy(self.workbench)
-        self.workbench.show()
-        self.workbench.setFocus()
-        if not (os.access(review.path, os.W_OK) and os.access(review.path.parent, os.W_OK)):
-            self._warn(f"{path.name} is read-only. You can look through it; to make decisions, open a copy.")
-        self.review_changed.emit()
-        return True
+    def open(self, path: Path) -> bool:
+        """Add a review's layers to the project, unless they are there, and review it."""
+        return self._attempt(self._open, path, None)
 
     def go_to(self, path: Path) -> None:
         if path == self.path or self.open(path):
@@ -86,18 +65,15 @@ class ReviewPage(QWidget):
 
     def merge(self, fresh: Path) -> bool:
         """Fold a fresh run into the open review, and return when that is done. `fresh` is left as it is."""
-        if self.workbench is None:
-            return self.open(fresh)
-        session = self.workbench.session
+        return self._attempt(self._merge, fresh)
 
-        def fold_in() -> None:
-            added, decided = merge_patiently(session.review, Review(fresh), self._iface.mapCanvas())
-            session.selection.select([])
-            session.imagery.raster(session.review.latest_run)
-            message = f"New boxes to review: {added:,}. Left out, as you have already decided there: {decided:,}."
-            self._tell(message, Qgis.MessageLevel.Success)
-
-        return session.attempt(fold_in)
+    def receive(self, review: Path, run: Path, raster: QgsRasterLayer | None) -> None:
+        """Show a run on `raster`, merged into `review` unless it is that very file. Raises a Refusal."""
+        if review != self.path:
+            self._open(review, raster)
+        if run != review:
+            self._merge(run)
+        self.bring_into_view()
 
     def bring_into_view(self) -> None:
         if self.workbench:
@@ -118,6 +94,48 @@ class ReviewPage(QWidget):
         self._edits.close()
         self._close()
 
+    def _attempt(self, action: Callable[..., None], *arguments: object) -> bool:
+        try:
+            action(*arguments)
+        except Refusal as error:
+            self._warn(str(error))
+            return False
+        return True
+
+    def _open(self, path: Path, raster: QgsRasterLayer | None) -> None:
+        review = Review(path.resolve())
+        self._close()
+        session = Session(review)
+        session.setParent(self)
+        session.failed.connect(self._warn)
+        self._edits.open_review = review
+        self._edits.follow_project()
+        if raster is not None:
+            session.imagery.use(review.latest_run, raster)
+        session.attempt(session.imagery.require, review.latest_run)
+        self.workbench = Workbench(session, self._iface, self.reviews_menu, self.export_action, self)
+        self._invitation.hide()
+        self.layout().addWidget(self.workbench)
+        self.setFocusProxy(self.workbench)
+        self.workbench.show()
+        self.workbench.setFocus()
+        if not (os.access(review.path, os.W_OK) and os.access(review.path.parent, os.W_OK)):
+            self._warn(f"{path.name} is read-only. You can look through it; to make decisions, open a copy.")
+        self.review_changed.emit()
+
+    def _merge(self, fresh: Path) -> None:
+        if self.workbench is None:
+            raise Refusal("No review is open to merge into. Open one first.")
+        session = self.workbench.session
+        try:
+            added, decided = merge_patiently(session.review, Review(fresh), self._iface.mapCanvas())
+        finally:
+            session.queue.retry_listing()
+        session.selection.select([])
+        session.imagery.raster(session.review.latest_run)
+        message = f"New boxes to review: {added:,}. Left out, as you have already decided there: {decided:,}."
+        self._tell(message, Qgis.MessageLevel.Success)
+
     def _make_invitation(self) -> QWidget:
         text = QLabel("Detect objects to review them here,\nor go on with an earlier review.")
         text.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -129,11 +147,6 @@ class ReviewPage(QWidget):
         column.addWidget(button, alignment=Qt.AlignmentFlag.AlignCenter)
         column.addStretch(2)
         return invitation
-
-    def _show_raster(self, session: Session, raster: QgsRasterLayer | None) -> None:
-        if raster is not None:
-            session.imagery.use(session.review.latest_run, raster)
-        session.attempt(session.imagery.require, session.review.latest_run)
 
     def _list_reviews(self) -> None:
         menu = self.reviews_menu

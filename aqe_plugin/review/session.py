@@ -34,7 +34,7 @@ class Session(QObject):
         self.sweep = Sweep(self.selection)
         review.has_unsaved_edits = self.layers.have_unsaved_boxes
         self.queue.listed.connect(lambda: self.layers.remember(self.queue.filter))
-        self.sweep.moved.connect(lambda: self.layers.show_candidates(self.sweep.cell is not None))
+        self.sweep.moved.connect(lambda: self.layers.show_candidates(self.sweep.offers_candidates))
         for part in (self.queue, self.sweep):
             part.failed.connect(self.failed)
         for child in (review, self.layers, self.selection, self.queue, self.sweep):

@@ -10,6 +10,7 @@ from qgis.core import (
     QgsExpression,
     QgsFillSymbol,
     QgsMultiBandColorRenderer,
+    QgsPalLayerSettings,
     QgsRasterDataProvider,
     QgsRasterLayer,
     QgsRasterPipe,
@@ -18,6 +19,7 @@ from qgis.core import (
     QgsSingleBandGrayRenderer,
     QgsSingleSymbolRenderer,
     QgsVectorLayer,
+    QgsVectorLayerSimpleLabeling,
 )
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor
@@ -36,6 +38,8 @@ RAMP = (
     (10, "#ff6a1f", 0.7, "Angle ± over 10°"),
 )
 ROUND_COLOUR, KEPT_COLOUR, REJECTED_COLOUR = "#c7b3e0", "#ffffff", "#c8c8c8"
+# Further out, labels would hide their boxes and slow the map.
+LABELS_FROM_SCALE = 2500
 
 
 def sigma_colour(sigma_deg: float | None) -> QColor:
@@ -49,6 +53,7 @@ def style_detections(layer: QgsVectorLayer) -> None:
     try:
         runs = read_runs(layer_path(layer)).values()
         no_angle = _is_one_of(name for run in runs for name in run.round_classes)
+        _label_other_classes(layer, (name for run in runs for name in run.classes))
     except Refusal:
         # Outside a review, such as in GeoJSON, no card says which classes are round.
         no_angle = '"azimuth_deg" IS NULL'
@@ -110,6 +115,20 @@ def style_raster(layer: QgsRasterLayer, run: Run) -> None:
     else:
         renderer = QgsMultiBandColorRenderer(provider, *run.bands, *contrasts)
     layer.setRenderer(renderer)
+
+
+def _label_other_classes(layer: QgsVectorLayer, known: Iterable[str]) -> None:
+    """Write their class by the analyst's own kinds of object, which look like any other reviewed box."""
+    settings = QgsPalLayerSettings()
+    settings.fieldName, settings.isExpression = f'CASE WHEN NOT ({_is_one_of(known)}) THEN "class" END', True
+    settings.scaleVisibility, settings.minimumScale = True, LABELS_FROM_SCALE
+    settings.placement = QgsPalLayerSettings.Placement.OutsidePolygons
+    text = settings.format()
+    text.setSize(8)
+    text.buffer().setEnabled(True)
+    settings.setFormat(text)
+    layer.setLabeling(QgsVectorLayerSimpleLabeling(settings))
+    layer.setLabelsEnabled(True)
 
 
 def _is_one_of(class_names: Iterable[str]) -> str:

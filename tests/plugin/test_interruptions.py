@@ -118,6 +118,7 @@ def unmerged(dock, sample):
     click(dock.detect.run_button)
     wait_until(lambda: dock.detect.panel.job is None)
     boxes.rollBack()
+    assert "unsaved edits" in dock.detect.panel.error.text()
     assert "not merged" in dock.detect.stopped.text.text()
     screenshot("unmerged")
     return review

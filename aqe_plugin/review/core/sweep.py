@@ -105,6 +105,13 @@ class Sweep(QObject):
     def cell(self) -> QgsGeometry | None:
         return None if self.position is None else self.cells[self.position]
 
+    @property
+    def offers_candidates(self) -> bool:
+        """A sweep for a class that no model knows has none, and the others' would only be in the way."""
+        if self.plan is None or self.position is None:
+            return False
+        return self.plan.classes is None or not self.plan.classes.isdisjoint(self.review.model_classes)
+
     def start(self, plan: Plan) -> None:
         """Begin at the first cell that is not yet checked, which also resumes an earlier sweep."""
         if plan.area.area() <= 0:

@@ -19,6 +19,11 @@ def check(review, place, classes):
         decisions.check(tables, review, place.square(0, 0, 20), classes, review.latest_run)
 
 
+def labels(canvas):
+    results = canvas.labelingResults()
+    return results and [label.labelText for label in results.allLabels()]
+
+
 def test_a_new_class_needs_ground_that_was_checked_for_it(cars, place, tmp_path):
     review, other = Review(cars), Review(place.write(tmp_path / "other.gpkg"))
     data = [cars, other.path, tmp_path]
@@ -42,7 +47,7 @@ def test_a_box_drawn_without_the_plugin_is_a_decision(cars):
     assert not is_untouched(cars)
 
 
-def test_the_sweep_for_a_class_visits_only_its_boxes_and_decides_nothing_else(page, cars, place):
+def test_the_sweep_for_a_class_visits_only_its_boxes_and_decides_nothing_else(page, cars, place, canvas):
     for east, north in ((-70, 60), (70, -60)):
         draw(Review(cars), place, "tent", east, north)
     page.sweep_for("tent", cars)
@@ -50,6 +55,10 @@ def test_the_sweep_for_a_class_visits_only_its_boxes_and_decides_nothing_else(pa
     wait_until(lambda: sweep.cell, 10)
     assert len(sweep.cells) == 2
     assert "every “tent”" in page.workbench.sweep_panel.note.text()
+    assert not page.workbench.session.layers.shows_candidates()
+    canvas.setExtent(place.square(0, 0, 200).boundingBox())
+    canvas.refresh()
+    wait_until(lambda: labels(canvas) == ["tent"] * 2, 10)
     press("Space", "Space")
     assert [row["classes"] for row in rows(cars, "checked_areas")] == ['["tent"]'] * 2
     assert statuses(cars).count("unreviewed") == 11
