@@ -47,6 +47,7 @@ def contents(folder):
         ("a.tif --scheduler pigeon://loft", "pigeon://loft"),
         ("a.tif --preview a.doc", "picture format"),
         ("a.tif --preview a.pgm", "picture format"),
+        ("a.tif -o A.SHP", "Name it A.shp"),
         ("a.tif -o a.xlsx", "known vector format"),
         ("a.tif -o notes.tif/a.gpkg", "Nothing can be written in"),
         ("a.tif --preview notes.tif/a.png", "Nothing can be written in"),

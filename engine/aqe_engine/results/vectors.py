@@ -37,6 +37,8 @@ _CLASS_AS_TEXT = (
 def driver_for(path: Path) -> str:
     if path.suffix.lower() not in DRIVERS:
         raise AqeError(f"{path.name} does not end in a known vector format: {', '.join(DRIVERS)}.")
+    if path.suffix.lower() == ".shp" != path.suffix:
+        raise AqeError(f"GDAL writes a shapefile's extensions in small letters. Name it {path.stem}.shp.")
     return DRIVERS[path.suffix.lower()]
 
 
