@@ -12,6 +12,7 @@ import rasterio
 from affine import Affine
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rasterio.control import GroundControlPoint
 
 from aqe_engine.errors import RasterError
 from aqe_engine.imagery.scene import Scene, open_scene
@@ -180,3 +181,12 @@ def test_a_scene_reads_alike_from_many_threads_and_after_travelling(tmp_path):
         expected = scene.read(30, 40, 500, 500)
         with pickle.loads(pickle.dumps(scene)) as copy, ThreadPoolExecutor(8) as pool:
             assert all((each == expected).all() for each in pool.map(lambda _: copy.read(30, 40, 500, 500), range(16)))
+
+
+@pytest.mark.parametrize("turn_deg", [20, 45, 70])
+def test_a_warp_keeps_detail_however_the_file_is_turned(turn_deg, tmp_path):
+    turned = HALF_METRE @ Affine.rotation(turn_deg)
+    points = [GroundControlPoint(y, x, *(turned @ (x, y))) for x in (0, 600) for y in (0, 600)]
+    values = np.random.default_rng(0).integers(64, 192, (3, 600, 600), np.uint8)
+    with open_scene(Ground(values, None).write(tmp_path / "a.tif", gcps=points)) as scene:
+        assert scene.read(250, 250, 200, 200).std() > 0.75 * values.std()

@@ -1,5 +1,7 @@
 """From the values in a file to bytes, with 0 in every band where there is no imagery."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 from rasterio import DatasetReader
@@ -51,9 +53,17 @@ def to_bytes(values: Array, view: View) -> Array:
     if view.stretch is None:
         return values
     if values.dtype == np.uint8:
-        every_byte = np.arange(256).repeat(len(view.stretch)).reshape(1, 256, -1)
-        return cv2.LUT(values, _stretched(every_byte, view.stretch, view.gamma))
+        return cv2.LUT(values, _table(view.stretch, view.gamma, 2**8)[None])
+    if values.dtype == np.uint16:
+        tables = _table(view.stretch, view.gamma, 2**16).T
+        return cv2.merge([table.take(band) for table, band in zip(tables, cv2.split(values), strict=True)])
     return _stretched(values, view.stretch, view.gamma)
+
+
+@lru_cache(maxsize=8)
+def _table(stretch: Stretch, gamma: float, levels: int) -> Array:
+    """Return (levels, bands): the byte for every value."""
+    return _stretched(np.arange(levels).repeat(len(stretch)).reshape(levels, -1), stretch, gamma)
 
 
 def _stretched(values: Array, stretch: Stretch, gamma: float) -> Array:

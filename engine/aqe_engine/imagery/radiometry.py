@@ -82,7 +82,7 @@ def _sample(dataset: DatasetReader, view: View) -> Array:
     def read(window: Window, side: int) -> Array:
         shape = min(window.height, side), min(window.width, side)
         values = read_values(dataset, view, window, shape, Resampling.nearest)
-        return values[has_imagery(values)]
+        return values.reshape(-1, values.shape[2]).compress(has_imagery(values).ravel(), 0)
 
     if min(dataset.shape) > 2 * _PATCH_PX * _PATCHES_A_SIDE:
         tops, lefts = (np.linspace(0, size - _PATCH_PX, 2 * _PATCHES_A_SIDE + 1)[1::2] for size in dataset.shape)

@@ -159,7 +159,9 @@ class Source:
     def _warp(self, crs: CRS, grid: Affine | None, width: int | None, height: int | None, how: Resampling) -> None:
         layout = {"transform": grid, "width": width, "height": height}
         file = self.file if self._masked else self._without_alpha()
-        warped = WarpedVRT(file, self.output_crs, crs, resampling=how, **layout, **self._rpc_height())
+        # Left to guess the scale, GDAL takes a turned block for a reduction, and blurs it at four times the cost.
+        settings = {"XSCALE": 1, "YSCALE": 1, **self._rpc_height()}
+        warped = WarpedVRT(file, self.output_crs, crs, resampling=how, **layout, **settings)
         self.dataset, self.crs = self._open.enter_context(closing(warped)), crs
 
     def _without_alpha(self) -> rasterio.DatasetReader:
