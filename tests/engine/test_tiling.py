@@ -14,9 +14,9 @@ from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.search.candidates import Sieve
 from aqe_engine.search.finder import Finder
-from aqe_engine.search.overview import Overview
 from aqe_engine.search.plan import plan_search
 from aqe_engine.search.seams import merge_seams
+from aqe_engine.search.tile_reader import TileReader
 from aqe_engine.search.tiling import CELL_PX, MARGIN_PX, cut_tiles
 from support.matching import agreement
 from support.places import reference
@@ -76,15 +76,16 @@ def test_releasing_boxes_row_by_row_keeps_what_one_suppression_would(tall_plan):
 @pytest.mark.parametrize("share_kept", [1, 0.7, 0])
 def test_the_coarse_pass_gets_the_same_pixels_from_fine_tiles_as_from_the_file(tall_plan, share_kept, monkeypatch):
     scene, random = tall_plan.finder.scene, np.random.default_rng(0)
-    overview, read, rereads = Overview(scene), scene.read, []
-    monkeypatch.setattr(scene, "read", lambda *window: rereads.append(window) or read(*window))
+    reader, read, reads = TileReader(scene), scene.read, []
+    monkeypatch.setattr(scene, "read", lambda *window: reads.append(window) or read(*window))
     for (tile,) in tall_plan.batches:
         if tile.reduction > 1:
             expected = read(*np.multiply(tile[:4], 4)).reshape(tile.height, 4, tile.width, 4, 3).mean((1, 3))
-            assert np.abs(overview.read(tile) - expected).max() <= 0.5
+            assert np.abs(reader.read(tile) - expected).max() <= 0.5
         elif random.random() < share_kept:
-            overview.keep(tile, read(*tile[:4]))
-    assert bool(rereads) == (share_kept < 1)
+            assert (reader.read(tile) == read(*tile[:4])).all()
+            reads.pop()
+    assert bool(reads) == (share_kept < 1)
 
 
 @pytest.mark.parametrize("scene", ["sample", "car park"])

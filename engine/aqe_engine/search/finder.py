@@ -11,9 +11,9 @@ from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.search.blanks import blank_bounds, cells_with_imagery, in_core
 from aqe_engine.search.candidates import LARGE_PX, VOTING_SHARE, Sieve, as_candidates, as_detections, length_px
-from aqe_engine.search.overview import Overview
 from aqe_engine.search.runner import load_runner
 from aqe_engine.search.thorough import LOOKS, Look, consensus
+from aqe_engine.search.tile_reader import TileReader
 from aqe_engine.search.tiling import CELL_PX, Tile
 from aqe_engine.search.workers import CACHE_BYTES, STREAMS
 
@@ -39,27 +39,20 @@ class Finder:
     def __init__(self, scene: Scene, model: Model, options: Options, device: str, streams: int = STREAMS) -> None:
         self.scene, self.model, self.options, self.device = scene, model, options, device
         self.sieve = Sieve(model.card, options.min_score, scene.view.gsd_m if options.size_limits else None)
-        self._streams, self._overview = streams, Overview(scene)
+        self._streams, self._reader = streams, TileReader(scene)
 
     def __call__(self, tiles: list[Tile]) -> Findings:
         rows_read = tiles[0].height * tiles[0].reduction
         set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES + self.scene.cached_bytes_a_row * rows_read)
         blanks, busy = [np.zeros((0, 4), int)], []
         for tile in tiles:
-            pixels = self._read(tile)
+            pixels = self._reader.read(tile)
             has_imagery = cells_with_imagery(pixels)
             if tile.reduction == 1:
                 blanks.append(blank_bounds(pixels, has_imagery, tile))
             if (core := in_core(has_imagery, tile)).any():
                 busy.append(_Window(tile, pixels, core))
         return Findings(np.concatenate([np.zeros(0, DETECTION), *self._search(busy)]), np.concatenate(blanks))
-
-    def _read(self, tile: Tile) -> Array:
-        if tile.reduction > 1:
-            return self._overview.read(tile)
-        pixels = self.scene.read(tile.left, tile.top, tile.width, tile.height)
-        self._overview.keep(tile, pixels)
-        return pixels
 
     def _search(self, windows: list[_Window]) -> list[Array]:
         """Return the detections in each window."""

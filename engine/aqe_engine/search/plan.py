@@ -9,6 +9,7 @@ from aqe_engine.imagery.scene import Scene, open_scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
+from aqe_engine.search.candidates import LARGE_PX
 from aqe_engine.search.finder import Finder
 from aqe_engine.search.tiling import CELL_PX, COARSE_REDUCTION, MARGIN_PX, Tile, cut_tiles
 
@@ -38,6 +39,8 @@ def plan_search(finder: Finder, area: shapely.Geometry) -> Plan:
     if not area.area:
         return Plan(finder, area, batches)
     for reduction, side in ((COARSE_REDUCTION, _COARSE_TILE_PX), (1, options.tile_size)):
+        if reduction > 1 and max(scene.width, scene.height) <= LARGE_PX:
+            continue
         with_context = area.envelope.buffer(MARGIN_PX * reduction, join_style="mitre")
         bounds = shapely.clip_by_rect(with_context, 0, 0, scene.width, scene.height).bounds
         # A row of windows on a striped file must fit in GDAL's cache, or every window decodes it again.
