@@ -15,13 +15,11 @@ from aqe_plugin.imagery.area import area_on
 from aqe_plugin.imagery.online import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_download
 from aqe_plugin.imagery.source import is_online
 from aqe_plugin.paths import results_folder, unused_path
+from aqe_plugin.review.imagery import REVIEW_PROPERTY
 from aqe_plugin.shapes import visible_ground
 from aqe_plugin.widgets import Form, Text, narrow, refill
 
 WHOLE_LAYER, MAP_VIEW, POLYGONS, SELECTED_POLYGONS = range(4)
-
-# Set on a raster layer, and saved with the project: the review that its last search went into.
-REVIEW_PROPERTY = "aqe_detector/review"
 
 
 class DetectForm(QWidget):

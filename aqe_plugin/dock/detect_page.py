@@ -11,7 +11,7 @@ from qgis.gui import QgisInterface
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QApplication, QMenu, QPushButton, QVBoxLayout, QWidget
 
-from aqe_plugin.dock.detect_form import REVIEW_PROPERTY, WHOLE_LAYER, DetectForm
+from aqe_plugin.dock.detect_form import WHOLE_LAYER, DetectForm
 from aqe_plugin.dock.job_panel import JobPanel
 from aqe_plugin.dock.runs import Run, stopped_runs
 from aqe_plugin.dock.stopped_run_panel import StoppedRunPanel
@@ -25,6 +25,7 @@ from aqe_plugin.imagery.search import Search, finding_arguments, prepare_search
 from aqe_plugin.imagery.source import is_online
 from aqe_plugin.paths import unused_path
 from aqe_plugin.review.core.review import read_runs
+from aqe_plugin.review.imagery import REVIEW_PROPERTY
 from aqe_plugin.review.page import ReviewPage
 from aqe_plugin.widgets import button, row
 from aqe_plugin.wording import describe_detection
@@ -103,7 +104,8 @@ class DetectPage(QWidget):
             output = self._fresh_output()
             arguments = self._arguments("detect", self._prepare(output), output)
             QApplication.clipboard().setText(shell_line(engine_command(engine_python(), arguments)))
-            self.panel.status.say(f"The command is on the clipboard. It writes {output}")
+            later = "" if output == self.form.review_path() else "\nThen merge that from the Review page's menu."
+            self.panel.status.say(f"The command is on the clipboard. It writes {output}{later}")
 
     def _follow_layer(self, layer: QgsMapLayer | None) -> None:
         """The raster that was just opened or clicked is the one that Run is expected to search."""

@@ -67,7 +67,7 @@ class RetrainPage(QWidget):
         self.verdict, self.summary = Text(bold=True), Text()
         self.table = QTreeWidget(rootIsDecorated=False, visible=False, minimumHeight=90)
         self.table.setSizeAdjustPolicy(QTreeWidget.SizeAdjustPolicy.AdjustToContents)
-        self.table.setHeaderLabels(["Class", "Labels", "Old AP50", "New AP50"])
+        self.table.setHeaderLabels(["Class", "Held out", "Old AP50", "New AP50"])
         self.table.header().setStretchLastSection(False)
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
@@ -89,7 +89,7 @@ class RetrainPage(QWidget):
         layout = QVBoxLayout(self)
         for widget in (self._fields, self.panel, self.plot, self.verdict, self.summary, self.switch_button, self.table):
             layout.addWidget(widget)
-        layout.addStretch()
+        layout.addStretch(1)
         self.panel.busy_changed.connect(self._fields.setDisabled)
         engine.changed.connect(self._refresh)
         self.data.itemChanged.connect(self._refresh)

@@ -20,6 +20,8 @@ from aqe_plugin.review.style import style_raster
 from aqe_plugin.shapes import reprojected
 
 MODEL_STYLE = "As the model saw it"
+# Set on a raster layer, and saved with the project: the review that another search of it would add to.
+REVIEW_PROPERTY = "aqe_detector/review"
 
 
 class Imagery:
@@ -34,11 +36,12 @@ class Imagery:
         """Show a run on the layer that the analyst chose, in their own bands and stretch."""
         if QgsProject.instance().mapLayer(raster.id()):
             self._layer_ids[run.source] = raster.id()
+            raster.setCustomProperty(REVIEW_PROPERTY, str(self._review.path))
 
     def raster(self, run: Run) -> QgsRasterLayer | None:
         layer = self._loaded(run) or self._find(run) or self._load(run)
-        if layer:
-            self._layer_ids[run.source] = layer.id()
+        if layer and layer is not self._loaded(run):
+            self.use(run, layer)
         return layer
 
     def require(self, run: Run) -> QgsRasterLayer:

@@ -37,7 +37,7 @@ class ReviewPage(QWidget):
         self._iface = iface
         self.workbench: Workbench | None = None
         self.open_action = QAction(QgsApplication.getThemeIcon("/mActionFileOpen.svg"), "Open a review…", self)
-        self.export_action = QAction(QgsApplication.getThemeIcon("/mActionSharingExport.svg"), "Export…", self)
+        self.export_action = QAction("Export…", self)
         self.open_action.triggered.connect(lambda: self._choose_file("Open a review", self.go_to))
         self.export_action.triggered.connect(self.export_requested)
         self.reviews_menu = QMenu(self, aboutToShow=self._list_reviews)

@@ -151,6 +151,13 @@ def test_labelling_without_detecting_opens_an_empty_review(dock, sample):
     assert dock.review.isVisible()
 
 
+def test_labelling_after_detecting_keeps_the_boxes(dock, sample):
+    found = len(rows(run(dock)))
+    choose_more(dock, "Label without detecting")
+    finish(dock.detect.panel)
+    assert len(rows(dock.review.path)) == found
+
+
 def test_the_copied_command_gives_the_panels_result(dock, sample, canvas, home):
     canvas.zoomByFactor(0.6)
     dock.detect.form.area.setCurrentIndex(MAP_VIEW)
@@ -203,3 +210,11 @@ def test_a_view_of_a_picture_without_georeferencing(dock, iface, canvas, home):
     found = centres(run(dock))
     assert len(found) > 10
     assert all(view.contains(centre) for centre in found)
+
+
+def test_a_review_opened_from_disk_is_added_to(dock, sample, iface):
+    review = run(dock)
+    iface.newProject(False)
+    dock.review.open(review)
+    assert run(dock) == review
+    assert len(rows(review, "runs")) == 2

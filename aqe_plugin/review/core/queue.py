@@ -89,6 +89,7 @@ class Queue(QObject):
         self.classes: set[str] = set()
         self.loading = False
         self._decided: set[int] = set()
+        self._is_awaited = False
         self._background = Background()
         self._background.finished.connect(self._take_listing)
         self._background.failed.connect(self._fail)
@@ -129,7 +130,8 @@ class Queue(QObject):
             self.go(min(max(self.position + places, 0), len(self.fids) - 1))
 
     def take_up(self) -> None:
-        """Go to the box at which the analyst left off, or to the first."""
+        """Go to the box at which the analyst left off, or to the first; while they are being listed, once they are."""
+        self._is_awaited = self.loading
         self.go(self.next_undecided(self.position or 0))
 
     def move_on(self) -> None:
@@ -162,7 +164,7 @@ class Queue(QObject):
         self.loading, self.position, self._decided = False, None, set()
         self.listed.emit()
         self.counted.emit()
-        if under_way and self.selection.single:
+        if self._is_awaited or (under_way and self.selection.single):
             try:
                 self.take_up()
             except Refusal as error:

@@ -36,7 +36,7 @@ class Progress(QWidget):
         below = tally.count(name, UNREVIEWED, 0) - waiting
         text = f"{total - waiting:,} of {total:,} reviewed" + (f"; {below:,} surer ones left out" if below else "")
         errors, queued = tally.errors_left(name, 0), tally.errors_left(name, queue.cut_deg)
-        estimate = f"Likely wrong angles: {errors:,.0f}" + (f", {queued:,.0f} of them in the queue" if below else "")
+        estimate = f"Likely wrong angles: {errors:,.0f}" + (f" ({queued:,.0f} in the queue)" if below else "")
         if not tally.count(name, None, 0):
             text, estimate = "No boxes here yet.", "Press N, and draw one in three clicks."
         elif total and not waiting:
@@ -47,7 +47,7 @@ class Progress(QWidget):
 
     def show_sweep(self, sweep: Sweep) -> None:
         done, total = len(sweep.checked), len(sweep.cells)
-        self._show(done, total, f"{done:,} of {total:,} cells checked" if total else "", "")
+        self._show(done, total, f"Cells checked: {done:,} of {total:,}" if total else "", "")
 
     def _show(self, done: int, total: int, count: str, estimate: str) -> None:
         self.bar.setMaximum(max(total, 1))

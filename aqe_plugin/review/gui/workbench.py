@@ -45,15 +45,18 @@ class Workbench(QWidget):
         self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
         for panel, title in ((self.queue_panel, "Queue"), (self.gallery_panel, "Gallery"), (self.sweep_panel, "Sweep")):
             self.tabs.addTab(panel, title)
-        self.tabs.setCornerWidget(self._reviews_button(reviews))
         self.commands = Commands(session, self._canvas, self.view, self.tabs.currentWidget, self)
         self.progress = Progress()
         self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
 
+        top = QHBoxLayout()
+        top.addWidget(self._toolbar())
+        top.addWidget(self._reviews_button(reviews), 1)
+        self.tabs.setCornerWidget(self._export_button(export))
         column = QVBoxLayout(self)
         column.setContentsMargins(4, 0, 4, 2)
         column.setSpacing(4)
-        column.addWidget(self._toolbar(export))
+        column.addLayout(top)
         column.addWidget(self.tabs, 1)
         column.addWidget(self.progress)
         column.addLayout(self._decision_buttons())
@@ -75,6 +78,8 @@ class Workbench(QWidget):
 
     def begin(self) -> None:
         """Bring up the queue's first box, unless the analyst is already at work."""
+        if self.tabs.currentWidget() is self.sweep_panel and self.session.sweep.cell is None:
+            self.tabs.setCurrentWidget(self.queue_panel)
         if self.tabs.currentWidget() is self.queue_panel and not self.session.selection.detections:
             self.session.attempt(self.queue.take_up)
 
@@ -96,23 +101,24 @@ class Workbench(QWidget):
         self.deleteLater()
 
     def _reviews_button(self, reviews: QMenu) -> QToolButton:
-        name = self.fontMetrics().elidedText(self.session.review.path.stem, Qt.TextElideMode.ElideRight, 105)
-        button = QToolButton(text=name.replace("&", "&&"), focusPolicy=Qt.FocusPolicy.NoFocus)
+        button = QToolButton(text=self.session.review.path.stem.replace("&", "&&"), focusPolicy=Qt.FocusPolicy.NoFocus)
+        # It takes what room is left, and Qt shortens the name to suit.
+        button.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         button.setToolTip("Go to another review, or merge a run into this one")
         button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         button.setMenu(reviews)
         return button
 
-    def _toolbar(self, export: QAction) -> QToolBar:
+    def _export_button(self, export: QAction) -> QToolButton:
+        button = QToolButton(focusPolicy=Qt.FocusPolicy.NoFocus, toolButtonStyle=Qt.ToolButtonStyle.ToolButtonTextOnly)
+        button.setDefaultAction(export)
+        return button
+
+    def _toolbar(self) -> QToolBar:
         commands, bar = self.commands, QToolBar(iconSize=QSize(18, 18))
         bar.addActions([commands.edit, commands.draw, commands.look])
         bar.addSeparator()
         bar.addActions([commands.undo, commands.redo])
-        gap = QWidget()
-        gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        bar.addWidget(gap)
-        bar.addAction(export)
-        bar.widgetForAction(export).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         return bar
 
     def _decision_buttons(self) -> QHBoxLayout:

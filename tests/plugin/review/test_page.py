@@ -143,3 +143,17 @@ def test_unloading_leaves_nothing_behind(iface, canvas, cars, project):
     gc.collect()
     left = [each for each in gc.get_objects() if isinstance(each, Session) and each.review.path == cars]
     assert not left
+
+
+def test_the_first_box_comes_up_even_if_it_is_asked_for_while_listing(page, cars):
+    page.open(cars)
+    assert page.workbench.queue.loading
+    page.workbench.tabs.setCurrentIndex(2)
+    page.begin()
+    assert wait_until(lambda: page.workbench.session.selection.single, 10).fid == 10
+
+
+def test_every_tab_stays_in_sight_in_a_narrow_dock(page, start, place, tmp_path):
+    page.setFixedWidth(295)
+    bar = start(place.write(tmp_path / f"{'long name ' * 8}.gpkg")).tabs.tabBar()
+    assert bar.rect().contains(bar.tabRect(2))

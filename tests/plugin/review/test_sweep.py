@@ -45,7 +45,7 @@ def test_a_sweep_by_keyboard(start, cars, canvas):
     assert session.selection.single.row["score"] == 0.15
     press("Space")
     assert "".join(status[0] for status in statuses(cars)) == "aaaaauuuuuua"
-    assert workbench.progress.count.text() == "1 of 4 cells checked"
+    assert workbench.progress.count.text() == "Cells checked: 1 of 4"
     press("Ctrl+Z")
     assert (sweep.position, sweep.checked, rows(cars, "checked_areas")) == (0, set(), [])
     press("Space")
