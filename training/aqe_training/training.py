@@ -51,6 +51,7 @@ def train(data: LabelSet, output: Path, config: Config, team: Team, report: Repo
     card = new_card(output.resolve().name, data.classes, samples, config)
     crops = Crops(samples, card, config.crops, team.device, config.seed * team.size + team.rank)
     partial = Path(f"{output.resolve()}.partial")
+    report.progress("Preparing", 0, 1)
     fitted = fit_network(card, crops, config, team, report, partial)
     if team.rank:
         return None
@@ -59,7 +60,7 @@ def train(data: LabelSet, output: Path, config: Config, team: Team, report: Repo
     start = card.parent.name if card.parent else "ImageNet weights" if config.imagenet else "random weights"
     story = f"From {start}: {crops_seen:,} crops of {config.crops.size_px} px, cut from {len(samples):,} images."
     with staged(output) as folder:
-        model = write_model(fitted.network, replace(card, training=story), folder, samples)
+        model = write_model(fitted.network, replace(card, training=story), folder, samples, report)
         if held_out:
             evaluation = evaluate(model, held_out, Options(device=team.device.type), report)  # type: ignore[arg-type]
             write_card(calibrated(model.card, evaluation), folder / CARD)

@@ -1,5 +1,8 @@
 """The branched network, and what each branch learns from."""
 
+import math
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -14,6 +17,8 @@ from aqe_training.crops.batch import Batch
 from aqe_training.retraining.objective import Learning, Mending
 from aqe_training.retraining.offspring import offspring
 from aqe_training.retraining.rehearsal import invent_features
+from aqe_training.retraining.strange_ground import strange_ground
+from aqe_training.retraining.time_limit import TimeLimit
 from support.places import ROOT
 from support.toy import toy_picture
 
@@ -47,7 +52,7 @@ def test_ground_is_background_only_where_it_was_checked(is_checked):
     child, none = load_network(open_model(PARENT)), torch.zeros(0, dtype=torch.long)
     new, known = (Batch(PIXELS, torch.zeros(0, 5), none, none, torch.full((1, 24, 24, n), is_checked)) for n in (2, 3))
     assert (Learning(child, "added0")(new) > 0) == is_checked
-    assert (Mending(child, "corrected", known, 2).train()(known) > 1e-4) == is_checked
+    assert (Mending(child, "corrected", known, 2, TimeLimit(600)).train()(known) > 1e-4) == is_checked
 
 
 def test_invented_features_show_every_class():
@@ -57,7 +62,25 @@ def test_invented_features_show_every_class():
         empty = child.backbone(child.normalise(torch.randint(90, 130, (2, 192, 192, 3))))
     branch = child.branches["corrected"]
     assert branch(empty).logits.sigmoid().max() < 0.3
-    assert branch(invent_features(branch, empty, 2)).logits.sigmoid().amax((0, 1)).min() > 0.5
+    assert branch(invent_features(branch, empty, 2, TimeLimit(600))).logits.sigmoid().amax((0, 1)).min() > 0.5
+
+
+def test_inventing_stops_when_its_time_is_up(monkeypatch):
+    child, steps, limit = load_network(open_model(PARENT)), [], SimpleNamespace(left_s=lambda: 3 - len(steps))
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda _: steps.append(1))
+    like = child.requires_grad_(False).backbone(child.normalise(PIXELS))
+    invent_features(child.branches["corrected"], like, 2, limit)
+    assert len(steps) == 3
+
+
+def test_strange_ground_is_the_negative_and_is_background_only_away_from_objects():
+    pixels, checked = torch.zeros(2, 64, 64, 3), torch.ones(2, 8, 8, 1, dtype=torch.bool)
+    pixels[:, :8], checked[:, 7] = 255, False
+    boxes = torch.tensor([[16, 32, 32, 2, math.pi / 2], [48, 32, 10, 10, 0]])
+    strange = strange_ground(Batch(pixels, boxes, torch.tensor([0, 0]), torch.tensor([0, 1]), checked))
+    assert torch.equal(strange.pixels, 255 - pixels[:1]) and not len(strange.boxes)
+    checked[0, 1:7, 1:3] = False
+    assert torch.equal(strange.checked, checked[:1])
 
 
 @pytest.mark.slow

@@ -15,12 +15,13 @@ from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import build_network, save_weights
 from aqe_training.config import CropConfig
 from aqe_training.crops import source
+from aqe_training.fitting import threads
 from aqe_training.retraining import objective, teaching
 from support.command import aqe, fails, succeeds
 from support.places import ROOT
 from support.repainted import GREEN, YELLOW, repainted_picture, write_repainted_set
 from support.reviews import Reviewing
-from support.toy import toy_picture, write_toy_set
+from support.toy import COLOURS, toy_picture, write_toy_set
 
 PARENT = ROOT / "tests" / "fixtures" / "model-v1"
 
@@ -30,6 +31,7 @@ def steps(monkeypatch):
     """Make runs small, and end them by a count, so that a busy machine learns the same as an idle one."""
     crops = CropConfig(size_px=96, batch=4, scale=(0.9, 1.1), recolour=False)
     monkeypatch.setattr(teaching, "_RECIPE", replace(teaching._RECIPE, crops=crops, mixed_precision=False))
+    monkeypatch.setattr(threads, "_cores_granted", lambda asked: asked)
     monkeypatch.setattr(teaching, "_MOST_REHEARSAL_CROPS", 8)
     monkeypatch.setattr(teaching, "_LEARNING_STEPS_A_DECISION", 0)
     monkeypatch.setattr(teaching, "_MENDING_STEPS_A_DECISION", 0)
@@ -84,6 +86,21 @@ def test_a_new_class_is_learnt_and_the_others_stay_exactly_as_they_were(command,
         before, after = (found(picture, model, name) for model in (PARENT, child))
         assert len(before) and before.score.tolist() == after.score.tolist()
         assert before.geom_equals_exact(after, 1e-3, align=False).all()
+
+
+def test_a_new_class_is_not_found_on_strange_ground_that_shares_its_shade(command, child, steps, tmp_path):
+    def with_white_slabs(pixels):
+        return np.where((pixels == COLOURS["slab"]).all(2, keepdims=True), np.uint8(235), pixels)
+
+    data = write_repainted_set(tmp_path / "dark", "plank", (20, 20, 20))
+    for path in data.rglob("*.png"):
+        saved(path, with_white_slabs(cv2.imread(str(path))[..., ::-1]))
+    steps(200)
+    assert succeeds(*command(data))["classes"][0]["new_ap50"] > 80
+
+    random = np.random.default_rng(7)
+    dark_slabs = np.hstack([255 - with_white_slabs(toy_picture(random)[0]) for _ in range(4)])
+    assert len(found(saved(tmp_path / "a.png", dark_slabs), child, "plank")) <= 3  # 11 without the lesson
 
 
 def test_the_card_gives_the_lineage_and_inherits_the_terms(command, planks, child):

@@ -32,6 +32,12 @@ def recoloured(pixels: Tensor, random: np.random.Generator) -> Tensor:
     grey = (pixels * on_device(_LUMA[:, None, None])).sum(1, keepdim=True)
     pixels = torch.lerp(grey, pixels, on_device(saturation)).clamp_(0, 1).pow_(on_device(np.exp(draw(-0.3, 0.3))))
     pixels = torch.addcmul(on_device(0.4 * gain * (1 - contrast)), pixels, on_device(gain * contrast))
-    blurred = F.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False)
-    pixels.lerp_(blurred, on_device(draw(-0.7, 1.0, _FOCUS_SHARE)))
+    pixels.lerp_(_blurred(pixels), on_device(draw(-0.7, 1.0, _FOCUS_SHARE)))
     return pixels.addcmul_(torch.randn_like(grey), on_device(draw(0, 0.02, 0.5))).clamp_(0, 1)
+
+
+def _blurred(pixels: Tensor) -> Tensor:
+    """Return the mean of 3 x 3 pixels. On a CPU, `avg_pool2d` takes six times as long."""
+    padded = F.pad(pixels, (1, 1, 1, 1), "replicate")
+    rows = padded[..., :-2] + padded[..., 1:-1] + padded[..., 2:]
+    return (rows[..., :-2, :] + rows[..., 1:-1, :] + rows[..., 2:, :]).div_(9)

@@ -16,12 +16,14 @@ from aqe_engine.network.equalise import equalise
 from aqe_engine.network.export import export_onnx
 from aqe_engine.network.quantise import can_quantise, export_int8
 from aqe_engine.network.weights import load_network, save_weights
+from aqe_engine.reporting import Reporter
 from aqe_engine.staging import refuse_unwritable
 from aqe_training.config import CropConfig
 from aqe_training.crops.source import Crops
+from aqe_training.fitting.threads import on_spare_cores
 from aqe_training.sample import Sample
 
-_RANGE_CROPS = CropConfig(size_px=384, batch=4, memory_gb=0.3)
+_RANGE_CROPS = CropConfig(size_px=384, batch=4, memory_gb=0.15)  # about a picture for each crop
 _RANGE_BATCHES = 8
 
 
@@ -32,11 +34,13 @@ def refuse_existing_model(folder: Path) -> None:
     refuse_unwritable(folder)
 
 
+@on_spare_cores()
 def write_model(
     network: Detector,
     card: Card,
     folder: Path,
     samples: Sequence[Sample],
+    report: Reporter,
     frozen_parent: Model | None = None,
     retrained: Collection[str] = (),
 ) -> Model:
@@ -45,6 +49,7 @@ def write_model(
     Give `frozen_parent` if the network only adds to it, or changes the branches `retrained`: the rest then stays
     exactly as it was in int8 too.
     """
+    report.progress("Writing the model", 0, 1)
     folder.mkdir(exist_ok=True)
     inherited = frozen_parent.onnx("int8") if frozen_parent else None
     has_int8 = can_quantise(card.architecture) and (inherited is None or inherited.exists())
@@ -61,4 +66,5 @@ def write_model(
         export_onnx(network, model.onnx("float32"))
     if has_int8:
         export_int8(cast(DenseDetector, network), model.onnx("int8"), pictures, inherited, retrained)
+    report.progress("Writing the model", 1, 1)
     return model

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from aqe_engine.errors import AqeError
@@ -18,6 +18,7 @@ from aqe_training.crops.source import Crops
 from aqe_training.fitting.checkpoint import Checkpoint
 from aqe_training.fitting.devices import Team, low_precision
 from aqe_training.fitting.optimiser import Average, make_optimiser, rate_factor
+from aqe_training.fitting.threads import on_spare_cores
 
 _DEFAULT_STEPS = 16_000
 _STEPS_A_REPORT = 10  # reading the loss makes a GPU wait
@@ -75,8 +76,7 @@ def fit(
     scaler = torch.GradScaler(device.type, enabled=dtype == torch.float16)
     most_steps, most_seconds = _limits(config, crops.steps_an_epoch / team.size)
 
-    started, first_step, saved_at, losses = time.monotonic() - seconds, step, seconds, []
-    while (progress := team.agree(max(step / most_steps, seconds / most_seconds))) < 1:
+    def take_step(step: int, progress: float) -> Tensor:
         for group in optimiser.param_groups:
             group["lr"] = group["peak_rate"] * rate_factor(step, progress, settings)
         batch = crops.batch(step)
@@ -89,26 +89,37 @@ def fit(
         scaler.update()
         optimiser.zero_grad()
         average.update(step)
-        losses.append(loss.detach())
-        if step == first_step:  # decoding and compiling come out of the budget, but not out of the schedule's start
-            setup = time.monotonic() - started - seconds
-            started, most_seconds = started + setup, max(most_seconds - setup, 1e-3)
-        step, seconds = step + 1, time.monotonic() - started
+        return loss.detach()
 
-        progress = min(1, max(step / most_steps, seconds / most_seconds))
-        if device.type == "cpu" or step % _STEPS_A_REPORT == 0 or progress == 1:
-            mean, losses = torch.stack(losses).mean().item(), []
-            if not math.isfinite(mean):
-                raise FitError(
-                    f"Training diverged at step {step}.", "Lower optimiser.rate in the config, and check the labels."
-                )
-            left = seconds / progress - seconds if progress else most_seconds  # a coarse clock may not have moved yet
-            report.progress("Training", progress, 1, loss=mean, seconds_left=left)
-            if checkpoint and team.rank == 0 and (seconds - saved_at > _SECONDS_A_CHECKPOINT or progress == 1):
-                checkpoint.save(saved, optimiser, step, seconds)
-                saved_at = seconds
+    started, first_step, saved_at, losses = time.monotonic() - seconds, step, seconds, []
+    # A run without a time limit keeps its threads, and so gives the same weights every time.
+    with on_spare_cores(enabled=device.type == "cpu" and config.minutes is not None) as follow_load:
+        while (progress := team.agree(max(step / most_steps, seconds / most_seconds))) < 1:
+            follow_load()
+            losses.append(take_step(step, progress))
+            if step == first_step:  # decoding and compiling come out of the budget, but not out of the schedule's start
+                setup = time.monotonic() - started - seconds
+                started, most_seconds = started + setup, max(most_seconds - setup, 1e-3)
+            step, seconds = step + 1, time.monotonic() - started
+
+            progress = min(1, max(step / most_steps, seconds / most_seconds))
+            if device.type == "cpu" or step % _STEPS_A_REPORT == 0 or progress == 1:
+                left = seconds / progress - seconds if progress else most_seconds  # a coarse clock may not have moved
+                report.progress("Training", progress, 1, loss=_finite_mean(losses, step), seconds_left=left)
+                losses.clear()
+                if checkpoint and team.rank == 0 and (seconds - saved_at > _SECONDS_A_CHECKPOINT or progress == 1):
+                    checkpoint.save(saved, optimiser, step, seconds)
+                    saved_at = seconds
     torch.backends.cudnn.benchmark = False  # tiles come in many sizes, and tuning for each would outlast a search
     return Fitted(cast(Detector, average.network), step, seconds)
+
+
+def _finite_mean(losses: list[Tensor], step: int) -> float:
+    if not math.isfinite(mean := torch.stack(losses).mean().item()):
+        raise FitError(
+            f"Training diverged at step {step}.", "Lower optimiser.rate in the config, and check the labels."
+        )
+    return mean
 
 
 def _limits(config: Config, steps_an_epoch: float) -> tuple[float, float]:

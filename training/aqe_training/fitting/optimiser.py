@@ -26,7 +26,7 @@ def make_optimiser(objective: nn.Module, config: OptimiserConfig) -> torch.optim
     ]
     if config.kind == "sgd":
         return torch.optim.SGD(settings, momentum=0.9)
-    return torch.optim.AdamW(settings, fused=next(objective.parameters()).is_cuda)
+    return torch.optim.AdamW(settings, fused=not next(objective.parameters()).is_mps)
 
 
 def rate_factor(step: int, progress: float, config: OptimiserConfig) -> float:

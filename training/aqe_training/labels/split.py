@@ -15,17 +15,22 @@ from aqe_engine.results.features import on_map
 from aqe_training.labels.picture import own_grid
 from aqe_training.sample import Sample
 
+_SHARE = 0.2
 _SLIVER_PX = 2  # neighbouring chips touch, and may overlap by their rounding
 
 
-def hold_out(samples: Sequence[Sample], share: float = 0.2, seed: int = 0) -> tuple[list[Sample], list[Sample]]:
-    """Return samples for training and for validation, which gets whole places and about `share` of each class.
+def hold_out(samples: Sequence[Sample], seed: int = 0) -> tuple[list[Sample], list[Sample]]:
+    """Return samples for training and for validation, which gets whole places and about a fifth of each class.
 
-    A class keeps at least half of its boxes for training, so with a single place nothing is held out. A sample whose
-    labelled ground is also held out under another name, as in a second review of one town, is in neither set.
+    A class keeps at least half of its boxes for training, and some of the ground that is checked for it, so with a
+    single place nothing is held out. A sample whose labelled ground is also held out under another name, as in a second
+    review of one town, is in neither set.
     """
     counts: dict[str, Counter[str]] = defaultdict(Counter)
+    checked_in: dict[str, set[str]] = defaultdict(set)
     for sample in samples:
+        for name in frozenset[str]().union(*(each.classes for each in sample.checked)):
+            checked_in[name].add(sample.place)
         # Empty ground is shared out like one more class.
         counts[sample.place].update(sample.names[~sample.difficult].tolist() or [""])
     totals, held = sum(counts.values(), Counter[str]()), Counter[str]()
@@ -33,16 +38,19 @@ def hold_out(samples: Sequence[Sample], share: float = 0.2, seed: int = 0) -> tu
     random.Random(seed).shuffle(places)  # nosec B311
 
     def misfit(name: str, count: int) -> float:
-        return (count / totals[name] - share) ** 2
+        return (count / totals[name] - _SHARE) ** 2
 
     affordable, chosen = [], set()
     for place in places:
-        if all(held[name] + count <= max(share, 0.5) * totals[name] for name, count in counts[place].items()):
+        keeps_boxes = all(held[name] + count <= totals[name] / 2 for name, count in counts[place].items())
+        if keeps_boxes and all(len(each) > 1 for each in checked_in.values() if place in each):
             affordable.append(place)
             if sum(misfit(n, held[n] + count) - misfit(n, held[n]) for n, count in counts[place].items()) < 0:
                 chosen.add(place)
                 held += counts[place]
-    if share and not chosen and affordable:
+                for each in checked_in.values():
+                    each.discard(place)
+    if not chosen and affordable:
         chosen.add(min(affordable, key=lambda place: counts[place].total()))
     val = [each for each in samples if each.place in chosen]
     return _apart_from(val, [each for each in samples if each.place not in chosen]), val

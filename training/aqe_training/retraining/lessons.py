@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners, from_polygons
 from aqe_engine.imagery.resolution import is_same_gsd
 from aqe_engine.models.card import class_key
@@ -17,6 +18,8 @@ from aqe_engine.search.plan import open_for
 from aqe_training.labels.split import hold_out
 from aqe_training.sample import Checked, LabelSet, Sample
 
+_MIN_DECISIONS = 5
+
 REJECTED = ""
 """The class of the stand-in boxes that draw crops to rejections. No real class can have this name."""
 
@@ -26,6 +29,11 @@ def split(sets: Sequence[LabelSet], parent: Model) -> tuple[list[Sample], list[S
     declared = [sample for each in sets for sample in each.val]
     barred = {Path(sample.path).resolve() for sample in declared}
     usable = [(each, sample) for each in sets for sample in each.train if Path(sample.path).resolve() not in barred]
+    if (count := count_decisions([sample for _, sample in usable])) < _MIN_DECISIONS:
+        raise AqeError(
+            f"There is too little to learn from: retraining needs at least {_MIN_DECISIONS} labelled or rejected "
+            f"boxes, and the data has {count}. Review more boxes, or add more data."
+        )
     train, held_out = hold_out([sample for each, sample in usable if not each.val])
     train += [sample for each, sample in usable if each.val]
     return [_as_seen_by(parent, sample) for sample in train], declared + held_out

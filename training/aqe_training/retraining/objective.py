@@ -16,12 +16,15 @@ from aqe_engine.network.weights import fold_batch_norm
 from aqe_training.config import LossConfig
 from aqe_training.crops.batch import Batch
 from aqe_training.fitting.devices import low_precision
-from aqe_training.objectives.assignment import assign
+from aqe_training.objectives.assignment import assign, quality_focal
 from aqe_training.objectives.dense import dense_loss, imitation_loss, in_float32
 from aqe_training.retraining.rehearsal import invent_features
+from aqe_training.retraining.strange_ground import strange_ground
+from aqe_training.retraining.time_limit import TimeLimit
 
 _BACKGROUND_LOGIT = -2.2  # a score of 0.1; pushing false boxes further would cost true objects elsewhere
 _REHEARSED_A_STEP = 2
+_STRANGE_WEIGHT = 0.12
 
 
 class Learning(nn.Module):
@@ -38,24 +41,33 @@ class Learning(nn.Module):
         return self
 
     def forward(self, batch: Batch) -> Tensor:
-        prediction = in_float32(self.network(self._features(batch)))
+        batch = _without_rejections(batch)
+        strange = strange_ground(batch)
+        both = in_float32(self.network(self._features(torch.cat([batch.pixels, strange.pixels]))))
         with torch.autocast(batch.pixels.device.type, enabled=False):
-            return dense_loss(prediction, self.frozen.code, _without_rejections(batch), LossConfig())
+            loss = dense_loss(Prediction(*(part[:-1] for part in both)), self.frozen.code, batch, LossConfig())
+            false_alarms = quality_focal(both.logits[-1:], torch.zeros_like(both.logits[-1:]))
+            return loss + _STRANGE_WEIGHT * (false_alarms * strange.checked_at(both.references[-1:, :, :2])).sum()
 
-    def _features(self, batch: Batch) -> list[Tensor]:
-        return self.frozen.backbone(self.frozen.normalise(batch.pixels))
+    def _features(self, pixels: Tensor) -> list[Tensor]:
+        return self.frozen.backbone(self.frozen.normalise(pixels))
 
 
 class Mending(Learning):
-    """For a branch with skills to keep. It mends its mistakes, and everywhere else follows its former self."""
+    """For a branch with skills to keep. It mends its mistakes, and everywhere else follows its former self.
 
-    def __init__(self, child: BranchedDetector, name: str, example: Batch, rehearsal_crops: int) -> None:
+    It prepares its rehearsal within `limit`.
+    """
+
+    def __init__(
+        self, child: BranchedDetector, name: str, example: Batch, rehearsal_crops: int, limit: TimeLimit
+    ) -> None:
         super().__init__(child, name)
         self.former, device = self.frozen.branches[name], example.pixels.device
         self.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         # These gradients are not scaled, and would vanish in float16.
         with torch.autocast(device.type, torch.bfloat16, enabled=low_precision(device) == torch.bfloat16):
-            self._invented = invent_features(self.network, self._features(example), rehearsal_crops)
+            self._invented = invent_features(self.network, self._features(example.pixels), rehearsal_crops, limit)
 
     def train(self, mode: bool = True) -> Self:
         """Keep the batch statistics, which describe far more imagery than the user's."""
@@ -63,7 +75,7 @@ class Mending(Learning):
 
     def forward(self, batch: Batch) -> Tensor:
         chosen, batch = torch.randperm(len(self._invented[0]))[:_REHEARSED_A_STEP], _without_rejections(batch)
-        real, invented = self._features(batch), [level[chosen] for level in self._invented]
+        real, invented = self._features(batch.pixels), [level[chosen] for level in self._invented]
         now, then = in_float32(self.network(real)), in_float32(self.former(real))
         rehearsal = in_float32(self.network(invented)), in_float32(self.former(invented))
         with torch.autocast(batch.pixels.device.type, enabled=False):

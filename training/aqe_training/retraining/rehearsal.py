@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from aqe_engine.network.branched import Branch
+from aqe_training.retraining.time_limit import TimeLimit
 
 _STEPS, _RATE = 40, 0.15
 _OBJECTS_A_CROP = 10
@@ -19,10 +20,11 @@ _SCORE = 0.75
 _STATISTICS_WEIGHT = 3.0
 
 
-def invent_features(branch: Branch, like: Sequence[Tensor], count: int) -> list[Tensor]:
+def invent_features(branch: Branch, like: Sequence[Tensor], count: int, limit: TimeLimit) -> list[Tensor]:
     """Return a backbone's features for `count` crops, each level shaped and centred as in `like`.
 
-    They start as noise, and are moved until the branch finds objects in them and its batch norms find them usual.
+    They start as noise, and are moved until the branch finds objects in them and its batch norms find them usual,
+    or until the time is up.
     """
     branch = copy.deepcopy(branch).eval().requires_grad_(False)
     oddities: list[Tensor] = []
@@ -43,6 +45,8 @@ def invent_features(branch: Branch, like: Sequence[Tensor], count: int) -> list[
     crops, labels = torch.arange(count, device=rows.device)[:, None], torch.randint_like(rows, first.logits.shape[2])
     optimiser = torch.optim.Adam(noises, _RATE)
     for _ in range(_STEPS):
+        if limit.left_s() <= 0:
+            break
         oddities.clear()
         logits = branch(features()).logits[crops, rows, labels].float()
         loss = F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, _SCORE))

@@ -15,9 +15,9 @@ from aqe_engine.search.runner import choose_device
 from aqe_engine.staging import staged
 from aqe_training.evaluation import evaluate
 from aqe_training.fitting.finish import refuse_existing_model, write_model
+from aqe_training.retraining.budget import Budget, slowness
 from aqe_training.retraining.lessons import count_decisions, split
 from aqe_training.retraining.offspring import load_parent, offspring
-from aqe_training.retraining.overheads import affordable, finishing_s
 from aqe_training.retraining.syllabus import child_card, taught_classes
 from aqe_training.retraining.teaching import Course, teach
 from aqe_training.retraining.time_limit import TimeLimit
@@ -37,22 +37,20 @@ def retrain(
     decisions = count_decisions(samples)
     report.note(f"Learning {', '.join(taught)} from {decisions:,} labelled or rejected boxes.")
 
-    held_out, searching_from_s = affordable(held_out, limit, report), time.monotonic()
-    old = evaluate(parent, held_out, options, report)
-    searching_s = time.monotonic() - searching_from_s
-
-    report.progress("Preparing", 0, 1)
     torch.manual_seed(0)
     child, course = offspring(parent_network, card), Course(card, len(parent.card.classes), taught, samples)
-    device = torch.device(choose_device(options.device))
-    steps = teach(child, course, limit, finishing_s(child, searching_s), device, report)
+    budget = Budget(limit, slowness(child))
+    held_out, searching_from_s = budget.judged(held_out, report), time.monotonic()
+    old = evaluate(parent, held_out, options, report)
+    budget.searching_s = time.monotonic() - searching_from_s
+
+    report.progress("Preparing", 0, 1)
+    steps = teach(child, course, budget, torch.device(choose_device(options.device)), report)
 
     story = f"Retrained as {card.name} on {decisions:,} decisions about {', '.join(taught)}, in {steps:,} steps."
     card = replace(card, training=f"{card.training} {story}".strip())
-    report.progress("Writing the model", 0, 1)
     with staged(output) as folder:
-        model = write_model(child, card, folder, samples, parent, retrained=course.branches())
-        report.progress("Writing the model", 1, 1)
+        model = write_model(child, card, folder, samples, report, parent, retrained=course.branches())
         new = evaluate(model, held_out, options, report)
         write_card(replace(card, scores=new.scores()), folder / CARD)
         refuse_existing_model(output)  # another run may have taken the name meanwhile

@@ -11,10 +11,8 @@ from aqe_engine.models.folder import Model
 from aqe_engine.reporting import Reporter
 from aqe_training.fitting.description import length_limits_m
 from aqe_training.labels.vocabulary import Vocabulary
-from aqe_training.retraining.lessons import count_decisions
 from aqe_training.sample import Sample
 
-MIN_DECISIONS = 5
 _LENGTH_SLACK = 1.25
 
 
@@ -25,11 +23,6 @@ def taught_classes(samples: Sequence[Sample], parent: Card, report: Reporter) ->
     """
     boxed = [name for sample in samples for name in sample.names.tolist()]
     rejected = [name for sample in samples for each in sample.rejected for name in each.classes]
-    if (count := count_decisions(samples)) < MIN_DECISIONS:
-        raise AqeError(
-            f"There is too little to learn from: retraining needs at least {MIN_DECISIONS} labelled or rejected "
-            f"boxes, and the data has {count}. Review more boxes, or add more data."
-        )
     known = set(map(class_key, parent.names))
     decided = [*boxed, *(name for name in rejected if class_key(name) in known)]
     checked = {class_key(name) for sample in samples for each in sample.checked for name in each.classes}

@@ -14,6 +14,8 @@ from aqe_training.config import Config, CropConfig, OptimiserConfig
 from aqe_training.crops.source import Crops
 from aqe_training.fitting.devices import Team
 from aqe_training.fitting.loop import FitError, fit
+from aqe_training.fitting.threads import on_spare_cores
+from aqe_training.retraining.budget import Budget
 from aqe_training.retraining.lessons import REJECTED, for_crops
 from aqe_training.retraining.objective import Learning, Mending
 from aqe_training.retraining.time_limit import TimeLimit
@@ -27,7 +29,7 @@ _MENDING_RATE = 3e-4
 _KEPT_SHARE = 0.25  # of a mended branch's former weights
 # Going over a few labels for longer would only learn them by heart.
 _LEARNING_STEPS_A_DECISION, _MENDING_STEPS_A_DECISION, _FEWEST_STEPS = 10, 2, 300
-_MIN_TRAINING_SHARE = 0.25  # of the limit, however much of it starting and finishing take
+_MOST_REHEARSAL_SHARE = 0.4  # of a branch's time
 _SECONDS_A_REHEARSAL_CROP, _FEWEST_REHEARSAL_CROPS, _MOST_REHEARSAL_CROPS = 8, 4, 48
 
 
@@ -45,22 +47,23 @@ class Course:
         return {name: own for name, own in labels.items() if any(self.card.names[i] in self.taught for i in own)}
 
 
-def teach(
-    child: BranchedDetector, course: Course, limit: TimeLimit, kept_s: float, device: torch.device, report: Reporter
-) -> int:
-    """Train `child` in place, ending `kept_s` before the limit, and return the steps taken."""
+def teach(child: BranchedDetector, course: Course, budget: Budget, device: torch.device, report: Reporter) -> int:
+    """Train `child` in place, and return the steps taken."""
     steps, branches = 0, course.branches()
+    settings = replace(_RECIPE.crops, memory_gb=min(_RECIPE.crops.memory_gb, budget.decoded_gb / len(branches)))
     for turn, (name, labels) in enumerate(branches.items()):
         classes, is_new = course.card.classes[labels.start : labels.stop], labels.start >= course.known
         samples = for_crops(course.samples, [each.name for each in classes if each.name in course.taught])
-        crops = Crops(samples, replace(course.card, classes=(*classes, ObjectClass(REJECTED))), _RECIPE.crops, device)
-        example, rehearsed = crops.batch(0), _rehearsal_crops(limit.seconds / len(branches))
-        objective = Learning(child, name) if is_new else Mending(child, name, example, rehearsed)
-
+        crops = Crops(samples, replace(course.card, classes=(*classes, ObjectClass(REJECTED))), settings, device)
         waiting = len(branches) - turn
-        seconds = max((limit.left_s() - kept_s) / waiting, _MIN_TRAINING_SHARE * limit.seconds / len(branches))
+        with on_spare_cores():
+            example, rehearsed = crops.batch(0), _rehearsal_crops(budget.worth_s / len(branches))
+            preparing = TimeLimit(_MOST_REHEARSAL_SHARE * budget.training_s(waiting, len(branches)))
+            objective = Learning(child, name) if is_new else Mending(child, name, example, rehearsed, preparing)
+
+        seconds = budget.training_s(waiting, len(branches))
         config = _config(sum(len(sample.boxes) for sample in samples), seconds, is_new=is_new)
-        progress = _Turn(report, turn, len(branches), kept_s + (waiting - 1) * seconds)
+        progress = _Turn(report, turn, len(branches), budget.finishing_s + (waiting - 1) * seconds)
         try:
             fitted = fit(objective, crops, config, Team(device), progress)
         except FitError as error:

@@ -1,0 +1,34 @@
+"""Ground unlike the user's, made from it.
+
+A class that has only seen one suburb takes any dark oblong elsewhere for one of its own: a car, a deck, a shadow.
+The suburb's negative is full of such things, since every bright roof has become one, and they are all background.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from aqe_training.crops.batch import CHECKED_STRIDE_PX, Batch
+
+_LOG_GAMMA = 0.5
+
+
+def strange_ground(batch: Batch) -> Batch:
+    """Return the first crop with light and dark exchanged and its colours shuffled, and with no objects.
+
+    Its objects' ground is left unchecked, as the negative of a white car is a black car.
+    """
+    colours, gamma = torch.randperm(3).tolist(), math.exp(_LOG_GAMMA * (2 * torch.rand(()).item() - 1))
+    pixels = 255 * (1 - batch.pixels[:1, ..., colours] / 255).clamp(min=0) ** gamma
+    checked = batch.checked[:1] & ~_near(batch.boxes[batch.images == 0], batch.checked.shape[1])[..., None]
+    return Batch(pixels, batch.boxes[:0], batch.labels[:0], batch.images[:0], checked)
+
+
+def _near(boxes: Tensor, cells: int) -> Tensor:
+    """Return (cells, cells): whether each lies within a cell's width of some box."""
+    centres = (torch.arange(cells, device=boxes.device) + 0.5) * CHECKED_STRIDE_PX
+    x, y, w, h, theta = boxes.T[..., None, None]
+    dx, dy = centres - x, centres[:, None] - y
+    along, across = dx * theta.cos() + dy * theta.sin(), dy * theta.cos() - dx * theta.sin()
+    return ((along.abs() < w / 2 + CHECKED_STRIDE_PX) & (across.abs() < h / 2 + CHECKED_STRIDE_PX)).any(0)
