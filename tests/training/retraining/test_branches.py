@@ -55,6 +55,19 @@ def test_ground_is_background_only_where_it_was_checked(is_checked):
     assert (Mending(child, "corrected", known, 2, TimeLimit(600)).train()(known) > 1e-4) == is_checked
 
 
+def test_accepting_the_models_own_boxes_does_not_shrink_sigma():
+    child = load_network(open_model(PARENT))
+    boxes = torch.tensor([row[3:8] for row in candidates(child, 0.5) if row[9] == 0])
+    zeros = torch.zeros(len(boxes), dtype=torch.long)
+    accepted = Batch(PIXELS, boxes, zeros, zeros, torch.zeros(1, 24, 24, 3, dtype=torch.bool))
+    mending = Mending(child, "corrected", accepted, 2, TimeLimit(0))
+    biases = [head.box.bias for head in mending.network.heads]
+    for bias in biases:
+        bias.data[-1] -= 0.2
+    mending(accepted).backward()
+    assert len(boxes) and sum(bias.grad[-1] for bias in biases) < -0.3  # the labels alone give about 0
+
+
 def test_invented_features_show_every_class():
     child = load_network(open_model(PARENT))
     torch.manual_seed(0)

@@ -25,7 +25,12 @@ class DenseObjective(nn.Module):
             lessons = [in_float32(teacher(batch.pixels)) for teacher in self._teachers]
         with torch.autocast(batch.pixels.device.type, enabled=False):
             loss = dense_loss(prediction, self.network.code, batch, self.config)
-            return loss + sum(imitation_loss(prediction, lesson) for lesson in lessons)
+            return loss + sum(imitation_loss(*map(_without_sigma, (prediction, lesson))) for lesson in lessons)
+
+
+def _without_sigma(prediction: Prediction) -> Prediction:
+    """A student's sigma must speak of its own errors, not of its teacher's."""
+    return prediction._replace(codes=prediction.codes[..., :-1])
 
 
 def in_float32(prediction: Prediction) -> Prediction:
@@ -54,7 +59,6 @@ def imitation_loss(prediction: Prediction, lesson: Prediction) -> Tensor:
     """Pull every score towards the teacher's, and each box's code too, as far as the teacher believes in it."""
     scores = lesson.logits.sigmoid()
     weights = scores.amax(2).square()
-    shared = lesson.codes.shape[2] - 1  # not sigma, which must speak of the student's own errors
-    codes = F.smooth_l1_loss(prediction.codes[..., :shared], lesson.codes[..., :shared], reduction="none", beta=0.1)
+    codes = F.smooth_l1_loss(prediction.codes, lesson.codes, reduction="none", beta=0.1)
     total = quality_focal(prediction.logits, scores).sum() + 0.25 * (codes.sum(2) * weights).sum()
     return total / weights.sum().clamp(min=len(scores))

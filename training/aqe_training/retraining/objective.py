@@ -93,6 +93,9 @@ class Mending(Learning):
         cells, codes = (batch.images[objects], rows[is_taken]), then.codes.clone()
         slots = (*cells, batch.labels[objects])
         logits[slots], codes[cells] = now.logits[slots], now.codes[cells]
+        # An accepted box is the model's own answer, and would teach it that its angles have no error.
+        has_sigma = self.frozen.code.decode(then.codes, then.references)[1].isfinite()
+        codes[..., -1] = torch.where(has_sigma, then.codes[..., -1], codes[..., -1])
         return Prediction(logits, codes, then.references)
 
 
