@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -42,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
     timeout = 2  # Qt opens connections that it may never use, and one would hold up the whole server
 
     def do_GET(self):
-        url = urlsplit(self.path)
+        url = urlsplit(self.path.removeprefix(self.server.prefix))
         query = {key.upper(): value for key, value in parse_qsl(url.query)}
         if "BBOX" in query:
             self.picture(tuple(map(float, query["BBOX"].split(","))), int(query["WIDTH"]), int(query["HEIGHT"]))
@@ -78,7 +79,9 @@ class TileServer(HTTPServer):
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        # QGIS caches tiles on disk by their address, and a port comes round again in a later run.
+        self.prefix = f"/{uuid.uuid4().hex}"
+        self.url = f"http://127.0.0.1:{self.server_port}{self.prefix}"
         self.png = folder / "tile.png"
         self.fails = lambda bounds: False
         self.answering = threading.Event()
