@@ -14,7 +14,9 @@ import pyogrio
 import pytest
 import safetensors.torch
 import torch
+from click.testing import CliRunner
 
+from aqe_engine.cli import main
 from aqe_engine.cli.console import JsonConsole
 from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import load_network
@@ -214,6 +216,17 @@ def test_an_output_that_cannot_be_written_is_refused_before_training(data, tmp_p
         assert "Nothing can be written in" in fails(name, data, "-o", tmp_path / "file/model")
 
 
+@pytest.mark.parametrize("name", ["train", "retrain"])
+@pytest.mark.parametrize("minutes", ["nan", "inf", "0"])
+def test_minutes_must_be_a_length_of_time(name, minutes, data, tmp_path):
+    result = CliRunner().invoke(main, [name, str(data), "-o", str(tmp_path / "model"), "--minutes", minutes])
+    assert result.exit_code == 2 and "--minutes" in result.output
+
+
+def test_too_few_held_out_objects_to_calibrate_on_is_a_warning(command):
+    assert any("Sigma is not calibrated" in event.get("message", "") for event in aqe(*command())[1])
+
+
 def test_a_model_that_appears_during_the_run_is_not_overwritten(command, tmp_path, monkeypatch):
     def appear(*_, **__):
         (tmp_path / "model").mkdir(exist_ok=True)
@@ -256,6 +269,7 @@ def test_a_wrong_setting_is_named(changes, cause, command):
 def test_supplied_configs_are_found_by_name(data, tmp_path):
     names = fails("train", data, "-o", tmp_path / "model", "--config", "nothing").split(": ")[-1].strip(".").split(", ")
     hosts = {read_config(name).architecture.host for name in names}
+    assert read_config("fast") == Config()
     assert hosts == {"dense", "retinanet", "faster-rcnn", "roi-transformer"}
 
 

@@ -24,11 +24,12 @@ from aqe_engine.staging import staged
 from aqe_training.config import Config, LossConfig
 from aqe_training.crops.source import Crops
 from aqe_training.evaluation import evaluate
-from aqe_training.evaluation.calibration import calibrated
+from aqe_training.evaluation.calibration import MIN_HITS, calibrated
 from aqe_training.fitting.checkpoint import Checkpoint
 from aqe_training.fitting.description import length_limits_m, suited_gsd_m
+from aqe_training.fitting.destination import refuse_existing_model
 from aqe_training.fitting.devices import Team
-from aqe_training.fitting.finish import refuse_existing_model, write_model
+from aqe_training.fitting.finish import write_model
 from aqe_training.fitting.loop import Fitted, fit
 from aqe_training.labels import LabelSet
 from aqe_training.labels.split import hold_out
@@ -46,7 +47,6 @@ def train(data: LabelSet, output: Path, config: Config, team: Team, report: Repo
 
     A run that was stopped goes on from its checkpoint when it is started again with the same data and settings.
     """
-    refuse_existing_model(output)
     samples, held_out = split(data, config.seed)
     card = new_card(output.resolve().name, data.classes, samples, config)
     crops = Crops(samples, card, config.crops, team.device, config.seed * team.size + team.rank)
@@ -63,7 +63,9 @@ def train(data: LabelSet, output: Path, config: Config, team: Team, report: Repo
         model = write_model(fitted.network, replace(card, training=story), folder, samples, report)
         if held_out:
             evaluation = evaluate(model, held_out, Options(device=team.device.type), report)  # type: ignore[arg-type]
-            write_card(calibrated(model.card, evaluation), folder / CARD)
+            write_card(card := calibrated(model.card, evaluation), folder / CARD)
+            if card.architecture.has_sigma and card.sigma_scale == model.card.sigma_scale:
+                report.warning(f"Sigma is not calibrated: the model finds fewer than {MIN_HITS} held-out objects.")
         else:
             report.warning("The data is all of one place, so none was held out and sigma is not calibrated.")
         (folder / "config.toml").write_bytes(msgspec.toml.encode(_without_nulls(config)))

@@ -7,21 +7,14 @@ import click
 from aqe_engine.cli.console import Console, with_console
 from aqe_engine.cli.parameters import PATH, device_option
 from aqe_training.ablation.rows import TITLES
-from aqe_training.cli.train import read_data, val_option
+from aqe_training.cli.parameters import config_option, read_data, val_option
 
 
 @click.command()
 @click.argument("data", type=PATH)
 @click.option("-o", "--output", type=PATH, default="ablation", show_default=True, metavar="DIR", help="Keeps the runs.")
 @val_option
-@click.option(
-    "--config",
-    "config_name",
-    default="faster-rcnn",
-    show_default=True,
-    metavar="NAME|FILE",
-    help="The host and its recipe.",
-)
+@config_option("faster-rcnn")
 @click.option(
     "--table", "names", type=click.Choice(list(TITLES)), multiple=True, help="Repeat for several. [default: all]"
 )

@@ -6,9 +6,10 @@ import click
 
 from aqe_engine.cli.console import Console, table, with_console
 from aqe_engine.cli.parameters import PATH, device_option
+from aqe_training.cli.parameters import MINUTES, output_option
+from aqe_training.fitting.destination import refuse_existing_model
 from aqe_training.retraining.time_limit import TimeLimit
 
-_MOST_MINUTES = 7 * 24 * 60
 _VERDICTS = {
     "better": "The new model is better.",
     "not better": "The new model is not better.",
@@ -18,15 +19,9 @@ _VERDICTS = {
 
 @click.command()
 @click.argument("data", type=PATH, nargs=-1, required=True)
-@click.option("-o", "--output", type=PATH, required=True, metavar="DIR", help="The model folder to make.")
+@output_option
 @click.option("--model", metavar="NAME|DIR", help="The model to start from. [default: as for detect]")
-@click.option(
-    "--minutes",
-    type=click.FloatRange(0, _MOST_MINUTES, min_open=True),
-    default=10,
-    show_default=True,
-    help="The time that the whole command may take.",
-)
+@click.option("--minutes", type=MINUTES, default=10, show_default=True, help="The time for the whole command.")
 @device_option
 @with_console
 def retrain(
@@ -41,6 +36,7 @@ def retrain(
     from aqe_training.labels import read_labels
 
     require_torch("Retraining")
+    refuse_existing_model(output)
     parent = find_model(model, choose_device(device))
     sets = [read_labels(path, console) for path in {path.resolve(): path for path in data}.values()]
 

@@ -11,7 +11,7 @@ from aqe_engine.models.card import Card
 from aqe_training.evaluation.figures import GROSS_ERROR_DEG, ONE_SIGMA, Evaluation, angle_errors_deg
 from aqe_training.evaluation.matching import HIT
 
-_MIN_HITS = 100
+MIN_HITS = 100
 _MIN_GROSS_ERRORS = 10
 _BOXES_A_BIN = 50
 _SQUARISH = 2.0
@@ -29,7 +29,7 @@ def calibrated(card: Card, evaluation: Evaluation) -> Card:
     """Return `card` with the scores and calibration that `evaluation` shows. What it is too small to show is kept."""
     hits = evaluation.angled[evaluation.angled["at50"] == HIT]
     scale = card.sigma_scale
-    if len(hits) >= _MIN_HITS and np.isfinite(hits["sigma_rad"]).all():
+    if len(hits) >= MIN_HITS and np.isfinite(hits["sigma_rad"]).all():
         in_sigmas = np.radians(angle_errors_deg(hits)) / hits["sigma_rad"]
         scale = round(evaluation.card.sigma_scale * float(np.quantile(in_sigmas, ONE_SIGMA)), 4) or scale
     outcomes = evaluation.outcomes.copy()
@@ -49,7 +49,7 @@ def calibrated(card: Card, evaluation: Evaluation) -> Card:
 def _error_curve(shown: Array) -> tuple[tuple[float, float], ...]:
     """False boxes stay in, as a reviewer cannot tell them apart beforehand; they are no angle errors."""
     is_gross = angle_errors_deg(shown) > GROSS_ERROR_DEG
-    if len(shown) < _MIN_HITS or is_gross.sum() < _MIN_GROSS_ERRORS or np.isnan(shown["sigma_rad"]).any():
+    if len(shown) < MIN_HITS or is_gross.sum() < _MIN_GROSS_ERRORS or np.isnan(shown["sigma_rad"]).any():
         return ()
     sigmas_deg, shares = _rising_fit(np.degrees(shown["sigma_rad"].astype(float)), is_gross)
     return tuple(dict(zip(sigmas_deg.round(3).tolist(), shares.round(5).tolist(), strict=True)).items())
@@ -58,7 +58,7 @@ def _error_curve(shown: Array) -> tuple[tuple[float, float], ...]:
 def _near_square_ratio(hits: Array) -> float | None:
     ratios = hits["box"][:, 2:4].max(1) / hits["box"][:, 2:4].min(1)
     hits, ratios = hits[ratios < _SQUARISH], ratios[ratios < _SQUARISH]
-    if len(hits) < _MIN_HITS:
+    if len(hits) < MIN_HITS:
         return None
     is_turned = np.cos(2 * (_long_axis(hits["box"]) - _long_axis(hits["truth"]))) < 0
     negated_ratios, shares = _rising_fit(-ratios, is_turned)

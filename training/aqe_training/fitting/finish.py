@@ -7,7 +7,6 @@ from typing import cast
 import numpy as np
 import torch
 
-from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, write_card
 from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model
 from aqe_engine.network.dense import DenseDetector
@@ -17,7 +16,6 @@ from aqe_engine.network.export import export_onnx
 from aqe_engine.network.quantise import can_quantise, export_int8
 from aqe_engine.network.weights import load_network, save_weights
 from aqe_engine.reporting import Reporter
-from aqe_engine.staging import refuse_unwritable
 from aqe_training.config import CropConfig
 from aqe_training.crops.source import Crops
 from aqe_training.fitting.threads import on_spare_cores
@@ -25,13 +23,6 @@ from aqe_training.sample import Sample
 
 _RANGE_CROPS = CropConfig(size_px=384, batch=4, memory_gb=0.15)  # about a picture for each crop
 _RANGE_BATCHES = 8
-
-
-def refuse_existing_model(folder: Path) -> None:
-    """Raise unless a new model can be written to `folder`."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise AqeError(f"{folder} already exists, and a model is never overwritten. Choose another name.")
-    refuse_unwritable(folder)
 
 
 @on_spare_cores()

@@ -14,7 +14,8 @@ from aqe_engine.reporting import Reporter
 from aqe_engine.search.runner import choose_device
 from aqe_engine.staging import staged
 from aqe_training.evaluation import evaluate
-from aqe_training.fitting.finish import refuse_existing_model, write_model
+from aqe_training.fitting.destination import refuse_existing_model
+from aqe_training.fitting.finish import write_model
 from aqe_training.retraining.budget import Budget, slowness
 from aqe_training.retraining.lessons import count_decisions, split
 from aqe_training.retraining.offspring import load_parent, offspring
@@ -29,7 +30,6 @@ def retrain(
     sets: Sequence[LabelSet], parent: Model, output: Path, limit: TimeLimit, options: Options, report: Reporter
 ) -> Comparison:
     """Write the retrained model to `output`, whatever the verdict, and compare it with its parent."""
-    refuse_existing_model(output)
     parent_network = load_parent(parent)
     samples, held_out = split(sets, parent)
     taught = taught_classes(samples, parent.card, report)
