@@ -31,13 +31,12 @@ from aqe_training.fitting.destination import refuse_existing_model
 from aqe_training.fitting.devices import Team
 from aqe_training.fitting.finish import write_model
 from aqe_training.fitting.loop import Fitted, fit
-from aqe_training.labels import LabelSet
 from aqe_training.labels.split import hold_out
 from aqe_training.objectives.dense import DenseObjective
 from aqe_training.objectives.published import AUXILIARY_WIDTHS
 from aqe_training.objectives.retinanet import RetinaObjective
 from aqe_training.objectives.two_stage import TwoStageObjective
-from aqe_training.sample import Sample
+from aqe_training.sample import LabelSet, Sample
 
 MIN_BOXES = 5
 

@@ -3,27 +3,32 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from aqe_engine.models.card import class_key
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.models.card import ObjectClass, class_key
 from aqe_training.sample import Sample
 
 _ENOUGH_OBJECTS = 30
+_SLACK = 1.25  # beyond the longest or shortest label
 _SUITS = (0.8, 1.4)  # of the median resolution
 
 
 def length_limits_m(samples: Sequence[Sample], name: str) -> tuple[float, float] | None:
     """Return the plausible long sides of a class, or None if too few are of known size to tell."""
-    lengths = [np.zeros(0)]
-    for sample in samples:
-        spellings = [each for each in set(sample.names) if class_key(each) == class_key(name)]
-        if sample.gsd_m and spellings:
-            is_counted = np.isin(sample.names, spellings) & ~sample.difficult
-            lengths.append(sample.boxes[is_counted, 2:4].max(1) * sample.gsd_m)
-    known = np.concatenate(lengths)
-    if len(known) < _ENOUGH_OBJECTS:
+    if len(known := _lengths_m(samples, name)) < _ENOUGH_OBJECTS:
         return None
     # The very shortest are mostly slips and wrong resolutions, but the very longest, such as tankers, are real.
-    return _rounded(0.6 * np.percentile(known, 3)), _rounded(max(2 * np.percentile(known, 99), 1.25 * known.max()))
+    return _rounded(0.6 * np.percentile(known, 3)), _rounded(max(2 * np.percentile(known, 99), _SLACK * known.max()))
+
+
+def admitting(known: ObjectClass, samples: Sequence[Sample]) -> ObjectClass:
+    """Widen a class's size limits to its new labels, which could otherwise never be found."""
+    if not known.length_m or not len(lengths := _lengths_m(samples, known.name)):
+        return known
+    shortest, longest = known.length_m
+    limits = min(shortest, _rounded(lengths.min() / _SLACK)), max(longest, _rounded(lengths.max() * _SLACK))
+    return replace(known, length_m=limits)
 
 
 def suited_gsd_m(samples: Sequence[Sample]) -> tuple[float, float] | None:
@@ -32,6 +37,17 @@ def suited_gsd_m(samples: Sequence[Sample]) -> tuple[float, float] | None:
         return None
     finest, coarsest = np.median(known) * np.array(_SUITS)
     return _rounded(finest), _rounded(coarsest)
+
+
+def _lengths_m(samples: Sequence[Sample], name: str) -> Array:
+    """Return the long sides of a class's labels that count and are of known size."""
+    lengths = [np.zeros(0)]
+    for sample in samples:
+        spellings = [each for each in set(sample.names) if class_key(each) == class_key(name)]
+        if sample.gsd_m and spellings:
+            is_counted = np.isin(sample.names, spellings) & ~sample.difficult
+            lengths.append(sample.boxes[is_counted, 2:4].max(1) * sample.gsd_m)
+    return np.concatenate(lengths)
 
 
 def _rounded(value: float) -> float:

@@ -13,8 +13,6 @@ from aqe_training.labels.vocabulary import Vocabulary
 from aqe_training.labels.windows import cut
 from aqe_training.sample import LabelSet
 
-__all__ = ["LabelSet", "read_labels"]
-
 
 def read_labels(path: Path, report: Reporter) -> LabelSet:
     """Read a review, a polygon layer beside its raster, a labelled folder, its data.yaml, or one label file."""

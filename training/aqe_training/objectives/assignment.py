@@ -35,13 +35,12 @@ def assign(prediction: Prediction, code: BoxCode, batch: Batch) -> Assignment:
     rows, is_near = rows_round(batch.boxes[:, :2], batch.pixels.shape[1], STRIDES, reach=2)
     images, truth = batch.images[:, None], batch.boxes[:, None]
     references = prediction.references[images, rows]
-    dx, dy = (references[..., :2] - truth[..., :2]).unbind(-1)
-    cos, sin, half = truth[..., 4].cos(), truth[..., 4].sin(), truth[..., 2:4].clamp(min=_MIN_SIDE_PX) / 2
-    is_inside = is_near & ((dx * cos + dy * sin).abs() <= half[..., 0]) & ((dy * cos - dx * sin).abs() <= half[..., 1])
+    offsets = references[..., :2] - truth[..., :2]
+    is_inside = is_near & is_within(offsets, truth[..., 2:4].clamp(min=_MIN_SIDE_PX), truth[..., 4])
 
     iou = rotated_iou(code.decode(prediction.codes[images, rows], references)[0], truth, torch) * is_inside
     class_cost = quality_focal(prediction.logits[images, rows, batch.labels[:, None]], iou)
-    cost = class_cost - 3 * (iou + 1e-7).log() + 10 ** (torch.hypot(dx, dy) / references[..., 2] - 3)
+    cost = class_cost - 3 * (iou + 1e-7).log() + 10 ** (offsets.norm(dim=-1) / references[..., 2] - 3)
     wanted = iou.topk(_MOST_CELLS).values.sum(1, keepdim=True).floor().clamp(min=1)
     cost, cheapest = cost.masked_fill(~is_inside, math.inf).topk(_MOST_CELLS, largest=False)
     cost = cost.masked_fill(torch.arange(_MOST_CELLS, device=cost.device) >= wanted, math.inf)
@@ -52,6 +51,12 @@ def assign(prediction: Prediction, code: BoxCode, batch: Batch) -> Assignment:
     lowest = cost.new_full([prediction.logits.shape[:2].numel()], math.inf)
     lowest.scatter_reduce_(0, cells.flatten(), cost.flatten(), "amin")
     return Assignment(rows, cost.isfinite() & (cost <= lowest[cells]), iou.gather(1, cheapest))
+
+
+def is_within(offsets: Tensor, sides: Tensor, theta: Tensor) -> Tensor:
+    """Tell whether each point, given by its (..., 2) offset from a box's centre, lies in that box."""
+    (dx, dy), cos, sin = offsets.unbind(-1), theta.cos(), theta.sin()
+    return (torch.stack([dx * cos + dy * sin, dy * cos - dx * sin], -1).abs() <= sides / 2).all(-1)
 
 
 def rows_round(centres: Tensor, size_px: int, strides: Sequence[int], reach: int) -> tuple[Tensor, Tensor]:

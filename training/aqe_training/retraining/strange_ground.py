@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from aqe_training.crops.batch import CHECKED_STRIDE_PX, Batch
+from aqe_training.objectives.assignment import is_within
 
 _LOG_GAMMA = 0.5
 
@@ -27,8 +28,6 @@ def strange_ground(batch: Batch) -> Batch:
 
 def _near(boxes: Tensor, cells: int) -> Tensor:
     """Return (cells, cells): whether each lies within a cell's width of some box."""
-    centres = (torch.arange(cells, device=boxes.device) + 0.5) * CHECKED_STRIDE_PX
-    x, y, w, h, theta = boxes.T[..., None, None]
-    dx, dy = centres - x, centres[:, None] - y
-    along, across = dx * theta.cos() + dy * theta.sin(), dy * theta.cos() - dx * theta.sin()
-    return ((along.abs() < w / 2 + CHECKED_STRIDE_PX) & (across.abs() < h / 2 + CHECKED_STRIDE_PX)).any(0)
+    steps = (torch.arange(cells, device=boxes.device) + 0.5) * CHECKED_STRIDE_PX
+    centres = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)[:, :, None]
+    return is_within(centres - boxes[:, :2], boxes[:, 2:4] + 2 * CHECKED_STRIDE_PX, boxes[:, 4]).any(2)

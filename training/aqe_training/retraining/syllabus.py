@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, ObjectClass, Parent, class_key
 from aqe_engine.models.folder import Model
 from aqe_engine.reporting import Reporter
-from aqe_training.fitting.description import length_limits_m
+from aqe_training.fitting.description import admitting, length_limits_m
 from aqe_training.labels.vocabulary import Vocabulary
 from aqe_training.sample import Sample
-
-_LENGTH_SLACK = 1.25
 
 
 def taught_classes(samples: Sequence[Sample], parent: Card, report: Reporter) -> list[str]:
@@ -50,22 +47,8 @@ def child_card(name: str, parent: Model, taught: Sequence[str], samples: Sequenc
         card,
         name=name,
         description=f"{card.name}, retrained on {', '.join(taught)}",
-        classes=(*(_admitting(each, samples) for each in card.classes), *new),
+        classes=(*(admitting(each, samples) for each in card.classes), *new),
         architecture=replace(architecture, corrected=tuple(sorted(corrected)), added=added),
         scores={},
         parent=Parent(card.name, parent.hash),
     )
-
-
-def _admitting(known: ObjectClass, samples: Sequence[Sample]) -> ObjectClass:
-    """Widen a class's size limits to its new labels, which could otherwise never be found."""
-    if not known.length_m:
-        return known
-    shortest, longest = known.length_m
-    for sample in samples:
-        is_counted = np.array([class_key(name) == class_key(known.name) for name in sample.names], bool)
-        if sample.gsd_m and (is_counted := is_counted & ~sample.difficult).any():
-            lengths_m = sample.boxes[is_counted, 2:4].max(1) * sample.gsd_m
-            shortest = min(shortest, float(f"{lengths_m.min() / _LENGTH_SLACK:.2g}"))
-            longest = max(longest, float(f"{lengths_m.max() * _LENGTH_SLACK:.2g}"))
-    return replace(known, length_m=(shortest, longest))
