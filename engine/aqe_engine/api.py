@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from aqe_engine.errors import AqeError
 
 if TYPE_CHECKING:
     import geopandas
 
 
-def detect(path: str | Path | Sequence[str | Path], **options: Any) -> geopandas.GeoDataFrame:
+def detect(path: str | Path | Iterable[str | Path], **options: Any) -> geopandas.GeoDataFrame:
     """Return the oriented boxes in a raster, or in several or a folder of them, in the first raster's CRS.
 
     The keywords are the options of `aqe detect`: `model`, `min_score`, `classes`, `area`, `bands`, `crs`, `gsd`,
@@ -26,8 +29,12 @@ def detect(path: str | Path | Sequence[str | Path], **options: Any) -> geopandas
     from aqe_engine.options import parse_options
     from aqe_engine.reporting import Reporter
     from aqe_engine.results.outputs import Outputs
+    from aqe_engine.results.vectors import boxes_sql
 
+    paths = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
+    if not all(isinstance(each, str | os.PathLike) for each in paths):
+        raise AqeError("Give the path of a raster or a folder, or a list of paths, and not an open raster or pixels.")
     with tempfile.TemporaryDirectory() as folder:
         record = Path(folder) / "detections.gpkg"
-        run_job([path] if isinstance(path, str | Path) else path, Outputs(record), parse_options(options), Reporter())
-        return geopandas.read_file(record, layer="detections")
+        run_job(paths, Outputs(record), parse_options(options), Reporter())
+        return geopandas.read_file(record, sql=boxes_sql(record))

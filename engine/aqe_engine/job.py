@@ -11,14 +11,14 @@ import msgspec
 
 import aqe_engine
 from aqe_engine.errors import AqeError, RasterError
-from aqe_engine.imagery.source import list_rasters, parts_of
+from aqe_engine.imagery.listing import files_read, list_rasters
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.results.outputs import Outputs, naming_write_failures
 from aqe_engine.results.sink import Sink
-from aqe_engine.search.area import area_on_grid
+from aqe_engine.search.area import Area
 from aqe_engine.search.finder import Finder
 from aqe_engine.search.journal import keep_journal
 from aqe_engine.search.plan import Plan, open_for, plan_search
@@ -46,13 +46,16 @@ def run_job(
     scheduler: str | None = None,
 ) -> Summary:
     """Search rasters and folders of them. A raster that fails is left out; if all do, nothing is written."""
-    rasters = list_rasters(paths)
+    rasters = list_rasters(paths, report)
     if not rasters:
         raise AqeError("There is no raster to search. Name at least one.")
     outputs.check(rasters, options.area)
     device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
     model = find_model(options.model, device)
     model.card.labels_of(options.classes or ())
+    if options.candidate_score and not outputs.is_review:
+        report.warning("Only a .gpkg file has a place for candidates, so --candidate-score has no effect.")
+    asked = Area(options.area) if options.area else None
     summary, places = Summary(), {raster: index for index, raster in enumerate(rasters)}
 
     def fail(error: RasterError) -> None:
@@ -65,7 +68,7 @@ def run_job(
         for raster in rasters:
             try:
                 scene = open_for(raster, model, options, report)
-                area = area_on_grid(options.area, scene)
+                area = asked.on_grid(scene) if asked else scene.outline
             except RasterError as error:
                 fail(error)
                 continue
@@ -91,9 +94,7 @@ def run_job(
             except RasterError as error:
                 fail(error)
         if not summary.searched:
-            raise AqeError(
-                "No raster could be searched." if summary.failures else "The area does not touch the imagery."
-            )
+            raise asked.missed() if asked and not summary.failures else AqeError("No raster could be searched.")
     return summary
 
 
@@ -113,7 +114,8 @@ def _deliver(search: Search, sinks: list[Sink], report: Reporter, index: int, to
         raise
     unsearched = search.unsearched()
     if unsearched["no imagery"].area >= search.plan.area.area:
-        report.warning(f"{search.scene.name} has no imagery to search: every pixel is black or marked as no data.")
+        doubt = " If it should have, build its overviews again." if search.scene.has_overviews else ""
+        report.warning(f"{search.scene.name} has no imagery: every pixel is black or marked as no data.{doubt}")
     for sink in sinks:
         sink.end(unsearched)
     return Counter({finder.model.card.names[label]: count for label, count in counts.items()})
@@ -125,6 +127,6 @@ def _fingerprint(rasters: list[str], options: Options, model: Model, device: str
     def state(name: str) -> object:
         return (name, (stat := Path(name).stat()).st_size, stat.st_mtime_ns) if Path(name).exists() else name
 
-    files = [*rasters, *(part for raster in rasters for part in parts_of(raster)), *filter(None, [options.area])]
+    files = files_read(rasters, options.area)
     facts = [aqe_engine.__version__, [*map(state, files)], options, model.card, model.hash, device]
     return json.dumps(msgspec.to_builtins(facts))

@@ -35,6 +35,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         for score in (self.min_score, self.candidate_score):
             if score is not None and not 0.001 <= score <= 1:
                 raise AqeError(f"A score must be from 0.001 to 1, not {score}.")
+        if self.classes == ():
+            raise AqeError("The list of classes is empty. Name at least one, or leave the option out for all.")
         if self.gsd is not None and not 0 < self.gsd < 1e6:
             raise AqeError(f"The resolution must be a positive number of metres, not {self.gsd}.")
         if not 384 <= self.tile_size <= 4096:
@@ -48,6 +50,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 def parse_options(given: dict[str, Any]) -> Options:
     """Check options given by name. Paths and CRS objects become text, and lists may come as `a,b`."""
     values = {name: value for name, value in given.items() if value is not None}
+    if not isinstance(values.get("area", ""), str | Path):
+        raise AqeError("The area must be the path of a vector file. Save the polygons to one.")
+    if isinstance(values.get("bands"), int):
+        values["bands"] = [values["bands"]]
     for name in {"model", "area", "crs"} & set(values):
         # Made absolute, or the folder Path("./fast") would be taken for the bundled model's name.
         values[name] = str(values[name].absolute() if isinstance(values[name], Path) else values[name])
@@ -57,6 +63,8 @@ def parse_options(given: dict[str, Any]) -> Options:
     try:
         return msgspec.convert(msgspec.to_builtins(values, enc_hook=_plain), Options, strict=False)
     except (msgspec.ValidationError, TypeError) as error:
+        if "$.bands" in str(error):
+            raise AqeError(f"The bands must be numbers, such as 3,2,1, not {given['bands']}.") from error
         raise AqeError(f"Invalid option: {error}.") from error
 
 

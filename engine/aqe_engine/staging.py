@@ -13,6 +13,8 @@ from aqe_engine.errors import AqeError
 _SIDECARS = {
     ".gpkg": (".gpkg-wal", ".gpkg-shm", ".gpkg-journal"),
     ".shp": (".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx"),
+    ".tif": (".tif.ovr", ".tif.msk", ".tif.aux.xml"),
+    ".tiff": (".tiff.ovr", ".tiff.msk", ".tiff.aux.xml"),
 }
 
 

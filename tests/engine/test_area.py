@@ -75,15 +75,34 @@ def test_an_area_on_a_picture_is_in_its_pixels(tmp_path):
     )
 
 
+def test_an_area_may_lie_beside_points_or_in_the_folders_of_a_kml(raster, tmp_path):
+    halves = [WEDGE & shapely.box(x, 0, x + 500, 9e6) for x in (592_650, 593_150)]
+    expected = len(aqe_engine.detect(raster, area=write_area(tmp_path / "a.gpkg", [WEDGE], layer="area")))
+    beside = write_area(tmp_path / "a.gpkg", [WEDGE.centroid], layer="points")
+    rings = (shapely.get_coordinates(half) for half in geopandas.GeoSeries(halves, crs=UTM).to_crs(4326))
+    folders = "".join(
+        f"<Folder><name>{name}</name><Placemark><Polygon><outerBoundaryIs><LinearRing><coordinates>"
+        f"{' '.join(f'{x},{y}' for x, y in ring)}</coordinates></LinearRing></outerBoundaryIs></Polygon></Placemark>"
+        "</Folder>"
+        for name, ring in zip(("west", "east"), rings, strict=True)
+    )
+    kml = tmp_path / "a.kml"
+    kml.write_text(f'<kml xmlns="http://www.opengis.net/kml/2.2"><Document>{folders}</Document></kml>')
+    assert [len(aqe_engine.detect(raster, area=area)) for area in (beside, kml)] == [expected] * 2
+
+
+@pytest.mark.filterwarnings("ignore:'crs' was not provided")
 def test_an_unusable_area_is_refused(raster, tmp_path):
     write_area(tmp_path / "two.gpkg", [WEDGE], layer="a")
     (tmp_path / "junk.gpkg").write_text("junk")
     for area, cause in {
         tmp_path / "missing.gpkg": "There is no file",
         tmp_path / "junk.gpkg": "cannot be read as a vector file",
-        write_area(tmp_path / "two.gpkg", [WEDGE], layer="b"): "has 2 layers",
+        write_area(tmp_path / "two.gpkg", [WEDGE], layer="b"): "has 2 layers of polygons: a, b",
         write_area(tmp_path / "lines.gpkg", [WEDGE.boundary]): "holds no polygon",
         write_area(tmp_path / "far.gpkg", [shapely.box(90, -1, 95, 1)], 4326): "does not touch the imagery",
+        write_area(tmp_path / "lost.shp", [shapely.box(4, 51, 5, 52)], None): "lost.shp has no CRS",
+        write_area(tmp_path / "metres.geojson", [WEDGE], None): "should hold longitudes and latitudes",
     }.items():
         assert cause in fails("detect", raster, "-o", tmp_path / "out.gpkg", "--area", area)
     assert not list(tmp_path.glob("out*"))

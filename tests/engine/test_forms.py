@@ -80,6 +80,9 @@ def test_a_world_file_places_a_picture_once_its_crs_is_named(tmp_path):
     assert unnamed.length_m.isna().all()
     assert unnamed.intersects(shapely.box(593_000, 5_746_700, 593_300, 5_747_000)).all()
 
+    (tmp_path / "a.prj").write_text(pyproj.CRS(32631).to_wkt("WKT1_ESRI"))
+    assert aqe_engine.detect(picture).length_m.equals(expected.length_m)
+
 
 def test_crs_overrides_a_wrong_one(tmp_path):
     wrong = sample().write(tmp_path / "wrong.tif", crs="EPSG:4326")

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import pytest
+import shapely
 
 from aqe_engine.cli.console import JsonConsole
 from aqe_engine.search.finder import Finder
@@ -26,6 +27,10 @@ def job(tmp_path_factory):
     sample().repeated(2, 2).with_collar(0, 200).write(folder / "a.tif", tiled=True)
     sample().write(folder / "b.tif")
     return ["detect", str(folder), "--tile-size", "512", "--candidate-score", "0.15", "-o"]
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
 
 
 def record_of(path):
@@ -90,15 +95,28 @@ def test_ctrl_c_keeps_the_work_and_a_second_run_is_locked_out(job, undisturbed, 
 
 
 def test_work_on_a_raster_that_has_since_changed_is_not_reused(tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
     arguments = ["detect", sample().write(tmp_path / "a.tif"), "-o", tmp_path / "a.gpkg"]
     with monkeypatch.context() as patch:
         patch.setattr(JsonConsole, "progress", interrupt)
         assert aqe(*arguments)[0] == 130
     sample().having(sample().values[:, ::-1]).write(tmp_path / "a.tif")
     assert "other rasters" in fails(*arguments, "--resume")
+
+
+def test_work_on_an_area_that_changed_under_its_files_date_is_not_reused(tmp_path, monkeypatch):
+    def write_area(left):
+        area.write_text(f'WKT\n"{shapely.box(left, 5_746_700, left + 100, 5_747_000)}"\n')
+        os.utime(area, ns=(0, 0))
+
+    area = tmp_path / "area.csv"
+    arguments = ["detect", sample().write(tmp_path / "a.tif"), "--area", area, "-o"]
+    write_area(593_000)
+    with monkeypatch.context() as patch:
+        patch.setattr(JsonConsole, "progress", interrupt)
+        assert aqe(*arguments, tmp_path / "a.gpkg")[0] == 130
+    write_area(593_200)
+    resumed, fresh = succeeds(*arguments, tmp_path / "a.gpkg", "--resume"), succeeds(*arguments, tmp_path / "b.gpkg")
+    assert resumed["counts"] == fresh["counts"] != {}
 
 
 def test_a_cluster_that_loses_a_worker(job, undisturbed, tmp_path, monkeypatch):

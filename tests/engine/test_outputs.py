@@ -37,6 +37,7 @@ def test_the_sample_gives_cars_of_a_cars_size(expected):
     assert 40 < len(cars) < 150
     assert 3.5 < cars.length_m.median() < 5.5
     assert 1.5 < cars.width_m.median() < 3.0  # half-metre pixels blur a car a metre wider
+    assert expected.azimuth_deg.equals(expected.azimuth_deg.round(2))
     assert list(expected.columns) == [*FIELDS, "geometry"]
     assert expected.angle_quality.to_numpy() == pytest.approx(1 - np.radians(expected.angle_sigma_deg), abs=1e-3)
 

@@ -19,7 +19,7 @@ from aqe_engine.imagery.scene import Scene, open_scene
 from aqe_engine.imagery.view import View
 from aqe_engine.results.record import read_runs
 from support.command import aqe, succeeds
-from support.matching import layer
+from support.matching import layer, read_dota
 from support.rasters import HALF_METRE, Ground, noise, sample, write_vrt
 
 SUITS_M = (0.2, 0.35)
@@ -39,6 +39,7 @@ def seen(path, **options):
         (3, "uint8", {"tags": "blue green red"}, (3, 2, 1)),
         (4, "uint8", {"photometric": "minisblack"}, (1, 2, 3)),
         (4, "uint16", {}, (3, 2, 1)),
+        (4, "uint16", {"nodata": 256}, (1, 2, 3)),
         (4, "uint16", {"tags": "gray undefined undefined alpha"}, (1, 2, 3)),
         (4, "uint8", {"names": "NIR Red Green Blue"}, (2, 3, 4)),
         (8, "uint16", {}, (5, 3, 2)),
@@ -77,6 +78,37 @@ def test_one_stretch_serves_the_whole_scene_and_ignores_what_is_not_imagery(tmp_
         for fill, nodata in ((0, None), (65535, None), (9000, 9000)):
             with open_scene(coast.with_collar(fill).write(tmp_path / "b.tif", nodata=nodata)) as collared:
                 np.testing.assert_allclose(collared.view.stretch, scene.view.stretch, rtol=0.01)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("int16", -999), ("int16", 9999), ("float32", 3.4e38), ("float32", -1)])
+def test_an_undeclared_fill_value_does_not_spoil_the_stretch(dtype, fill, tmp_path):
+    land = noise(1, 200, 200, dtype, 300, 2000)
+    paths = land.write(tmp_path / "a.tif"), land.with_collar(fill, 12).write(tmp_path / "b.tif")
+    with open_scene(paths[0]) as clean, open_scene(paths[1]) as collared:
+        np.testing.assert_allclose(collared.view.stretch, clean.view.stretch, rtol=0.01)
+
+
+@pytest.mark.parametrize("transform", [HALF_METRE, HALF_METRE @ Affine.shear(20)], ids=["plain", "warped"])
+@pytest.mark.parametrize(
+    ("count", "dtype", "nodata"), [(4, "uint8", None), (5, "uint8", None), (4, "float32", None), (4, "uint8", 0)]
+)
+def test_what_is_transparent_is_hidden(count, dtype, nodata, transform, tmp_path):
+    ground = noise(count, dtype=dtype)._replace(transform=transform)
+    ground.values[-1, :32], ground.values[-1, 32:] = 0, 255
+    tags = " ".join([*["red", "green", "blue", "undefined"][: count - 1], "alpha"])
+    pixels = seen(ground.write(tmp_path / "a.tif", tags=tags, nodata=nodata), gsd_m=0.5)
+    assert not pixels[:24].any()
+    assert pixels.any(2).sum() == pytest.approx(32 * 64, rel=0.1)
+
+
+def test_a_picture_of_a_stated_resolution_gives_the_boxes_of_its_georeferenced_twin(tmp_path):
+    ground = sample().in_bytes()
+    picture = ground.write(tmp_path / "a.png", crs=None, transform=None)
+    succeeds("detect", picture, "-o", tmp_path / "picture", "--format", "dota", "--gsd", 0.5)
+    succeeds("detect", ground.write(tmp_path / "a.tif"), "-o", tmp_path / "twin", "--format", "dota")
+    found, expected = (read_dota(tmp_path / name / "a.txt") for name in ("picture", "twin"))
+    assert len(found) > 40
+    assert found.geom_equals(expected).all()
 
 
 def test_open_sea_stays_flat_and_a_dark_scene_is_lightened(tmp_path):
@@ -181,6 +213,13 @@ def test_a_scene_reads_alike_from_many_threads_and_after_travelling(tmp_path):
         expected = scene.read(30, 40, 500, 500)
         with pickle.loads(pickle.dumps(scene)) as copy, ThreadPoolExecutor(8) as pool:
             assert all((each == expected).all() for each in pool.map(lambda _: copy.read(30, 40, 500, 500), range(16)))
+
+
+def test_a_warped_pixel_is_the_same_in_every_window(tmp_path):
+    ground = noise(3, 900, 1500)._replace(transform=Affine(4e-6, 1e-6, 4, 0, -3e-6, 52), crs="EPSG:4326")
+    with open_scene(ground.write(tmp_path / "a.tif")) as scene:
+        window = scene.read(300, 130, 700, 400)
+    assert (window == seen(tmp_path / "a.tif")[130:530, 300:1000]).all()
 
 
 @pytest.mark.parametrize("turn_deg", [20, 45, 70])

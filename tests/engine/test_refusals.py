@@ -36,7 +36,7 @@ def contents(folder):
         ("a.tif --bands 1,2,4", "from 1 to 3"),
         ("a.tif --bands 1,2", "one band or three"),
         ("a.tif --bands 0", "from 1 to 3"),
-        ("a.tif --bands red", "bands"),
+        ("a.tif --bands red", "bands must be numbers"),
         ("a.tif --model best", "no model 'best'"),
         ("a.tif --model folder", "has no card.json"),
         ("a.tif --crs EPSG:banana", "is not a CRS"),
@@ -86,6 +86,12 @@ def test_an_output_is_replaced_only_when_asked(command, output, tmp_path):
     assert (tmp_path / output).stat().st_size > 1000
 
 
+def test_a_replaced_view_does_not_keep_the_old_ones_overviews(tmp_path):
+    (tmp_path / "a.tif.ovr").write_text("old")
+    succeeds("view", SAMPLE, "-o", "a.tif", "--overwrite")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.tif"]
+
+
 def test_a_replaced_shapefile_does_not_keep_the_old_ones_crs(tmp_path):
     succeeds("detect", SAMPLE, "-o", "a.shp")
     assert (tmp_path / "a.prj").exists()
@@ -106,7 +112,7 @@ def test_a_shapefile_with_a_part_open_on_windows_stays_whole(is_opened_meanwhile
     succeeds("detect", SAMPLE, "-o", "a.shp")
     before = contents(tmp_path)
     if is_opened_meanwhile:
-        monkeypatch.setattr(RecordSink, "end", hold)
+        monkeypatch.setattr(RecordSink, "add", hold)
     else:
         hold()
     assert "a.dbf is open in another program" in fails("detect", SAMPLE, "-o", "a.shp", "--overwrite")
@@ -126,12 +132,6 @@ def test_two_rasters_of_one_stem_do_not_share_a_dota_file(tmp_path):
     assert "small-vehicle" in (tmp_path / "dota/a.txt").read_text()
 
 
-def test_a_folder_with_a_vrt_and_its_parts_is_searched_once(tmp_path):
-    write_vrt(tmp_path / "mosaic.vrt", [noise(1).write(tmp_path / f"{name}.tif") for name in "ab"])
-    succeeds("detect", tmp_path, "mosaic.vrt", "-o", "out/a.gpkg")
-    assert layer("out/a.gpkg", "runs").source.tolist() == [str(tmp_path / "mosaic.vrt")]
-
-
 def test_a_name_in_an_old_encoding_is_a_message(tmp_path):
     noise().write(tmp_path / "a.tif").rename(os.fsdecode(b"caf\xe9.tif"))
     assert "Rename the file" in fails("detect", tmp_path, "-o", "a.gpkg")
@@ -147,7 +147,14 @@ def test_a_person_gets_a_summary_or_one_line_of_error():
 
 @pytest.mark.parametrize(
     ("path", "options", "cause"),
-    [([], {}, "no raster"), (SAMPLE, {"confidence": 0.5}, "unknown field `confidence`"), ("a.tif", {}, "no file")],
+    [
+        ([], {}, "no raster"),
+        ("a.tif", {}, "no file"),
+        (noise().values, {}, "not an open raster or pixels"),
+        (SAMPLE, {"confidence": 0.5}, "unknown field `confidence`"),
+        (SAMPLE, {"classes": []}, "classes is empty"),
+        (SAMPLE, {"area": [(0, 0), (1, 1)]}, "path of a vector file"),
+    ],
 )
 def test_python_raises_the_one_error_type(path, options, cause):
     with pytest.raises(aqe_engine.AqeError, match=cause):

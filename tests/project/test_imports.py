@@ -15,7 +15,7 @@ ENGINE_LAYERS = [
     {"imagery", "models"},
     {"network"},
     {"search", "results"},
-    {"job", "errands"},
+    {"job", "empty_review", "model_view"},
     {"api", "cli", "__init__", "__main__"},
 ]
 TRAINING_LAYERS = [

@@ -117,9 +117,13 @@ def _hidden_collar(ground):
     return ground.with_collar(0).having(wrapped), np.pad(np.full(ground.values.shape[1:], 255, np.uint8), 100)
 
 
-def alpha(ground, path):
-    ground, mask = _hidden_collar(ground)
-    return ground.having(np.concatenate([ground.values, [mask]])).write(f"{path}.tif", tags="red green blue alpha")
+def _with_alpha(tags="red green blue alpha", **profile):
+    def form(ground, path):
+        ground, mask = _hidden_collar(ground)
+        values = np.concatenate([ground.values[np.arange(len(tags.split()) - 1) % 3], [mask]])
+        return ground.having(values).write(f"{path}.tif", tags=tags, **profile)
+
+    return form
 
 
 def masked(ground, path):
@@ -130,6 +134,10 @@ def masked(ground, path):
 def vrt(ground, path):
     rasterio.shutil.copy(ground.write(f"{path}.tif"), f"{path}.vrt", driver="VRT")
     return f"{path}.vrt"
+
+
+def _widened(ground):
+    return ground.having(ground.in_bytes().values[[0, 1, 2, 0]].astype("uint16")).with_collar(256)
 
 
 def _floats_with_collar(value, **profile):
@@ -166,8 +174,12 @@ FORMS = GEOMETRIES | {
     "white nodata": _stored(lambda ground: ground.in_bytes().with_collar(255), nodata=255),
     "nan": _floats_with_collar(np.nan),
     "undeclared fill value": _floats_with_collar(-3.4e38),
+    "undeclared high fill value": _floats_with_collar(3.4e38),
     "undeclared black collar": _stored(lambda ground: ground.with_collar(0)),
-    "alpha": alpha,
+    "alpha": _with_alpha(),
+    "alpha after infrared": _with_alpha("red green blue undefined alpha"),
+    "alpha and nodata": _with_alpha(nodata=0),
+    "bytes widened for nodata": _stored(_widened, nodata=256),
     "mask": masked,
     "striped": _stored(compress="lzw", blockysize=1),
     "tiled": _stored(tiled=True, blockxsize=128, blockysize=128, interleave="band"),

@@ -19,7 +19,7 @@ _area_option = click.option("--area", metavar="VECTOR", help="Only within this f
 def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         overwrite_option,
-        click.option("--gsd", type=float, metavar="M", help="Read at this many metres a pixel. [default: to suit]"),
+        click.option("--gsd", type=float, metavar="M", help="Metres a pixel to read at; of a picture, its own."),
         click.option("--crs", metavar="CRS", help="The raster's CRS, where its own is missing or wrong."),
         click.option("--bands", metavar="R,G,B", help="Three bands, or one, counted from 1. [default: by their tags]"),
         model_option,
@@ -82,7 +82,7 @@ def detect(
 def new(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
     """Make an empty review, to label a raster without detecting."""
     import_engine()
-    from aqe_engine.errands import write_empty_review
+    from aqe_engine.empty_review import write_empty_review
 
     write_empty_review(raster, output, parse_options(options), console, overwrite=overwrite)
     console.result(f"An empty review is in {output}.", output=output)
@@ -97,7 +97,7 @@ def new(console: Console, raster: str, output: Path, overwrite: bool, **options:
 def view(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
     """Save a raster as the model would see it."""
     import_engine()
-    from aqe_engine.errands import write_view
+    from aqe_engine.model_view import write_view
 
     write_view(raster, output, parse_options(options), console, overwrite=overwrite)
     console.result(f"The model's view is in {output}.", output=output)

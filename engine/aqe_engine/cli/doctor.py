@@ -1,6 +1,7 @@
 """`aqe doctor`."""
 
 import platform
+import shutil
 from importlib.metadata import version
 
 import click
@@ -44,6 +45,8 @@ def doctor(console: Console) -> None:
     libraries = {name: version(name) for name in _LIBRARIES}
     lines = [f"{name.replace('_', ' '):15}{value or 'none'}" for name, value in (facts | libraries).items()]
     lines.append(f"Detection ran, and found {boxes} boxes in the sample.")
+    if has_torch() and not gpu and shutil.which("nvidia-smi"):
+        lines.append("There is an NVIDIA driver, but this torch cannot use its GPU. pytorch.org has other builds.")
     if not has_torch():
         lines.append("For training or a GPU, install this package again with its [torch] extra.")
     console.result("\n".join(lines), **facts, libraries=libraries)

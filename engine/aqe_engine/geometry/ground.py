@@ -77,6 +77,6 @@ def rectangles(crs_wkt: str, grid: Affine, boxes: Array) -> Rectangles:
     half_width = np.abs(np.linalg.det(pixel_on_ground))[patch] * boxes[:, 2] * boxes[:, 3] / 4 / half_length
     across = along[:, ::-1] * (-1, 1) * (half_width / half_length)[:, None]
     squared = np.stack([along, across], 1) @ np.linalg.solve(pixel_on_ground, linear)[patch]
-    azimuth_deg = np.degrees(np.arctan2(along[:, 0], along[:, 1])).round(2) % 180
+    azimuth_deg = (np.degrees(np.arctan2(along[:, 0], along[:, 1])) % 180).round(2) % 180
     centres = boxes[:, None, :2] @ linear + origin
     return Rectangles(centres + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, azimuth_deg)

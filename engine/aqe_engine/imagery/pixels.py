@@ -11,12 +11,16 @@ from rasterio.windows import Window
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.view import Stretch, View
 
-_FILL_VALUE = -9999  # the mildest of the values that stand for no data without being declared
+_LOW_FILL, _HIGH_FILL = -9999, 1e30  # from here on, values stand for no data without being declared
 _HIGHLIGHT = np.ones((25, 25), np.uint8)
 
 
 def has_palette(dataset: DatasetReader, band: int) -> bool:
     return bool(dataset.colorinterp[band - 1] == ColorInterp.palette)
+
+
+def has_alpha(dataset: DatasetReader) -> bool:
+    return bool(dataset.count > 1 and dataset.colorinterp[-1] == ColorInterp.alpha)
 
 
 def read_values(dataset: DatasetReader, view: View, window: Window, shape: tuple[int, int], how: Resampling) -> Array:
@@ -28,7 +32,7 @@ def read_values(dataset: DatasetReader, view: View, window: Window, shape: tuple
         colours = np.array([*dataset.colormap(bands[0]).values()], np.uint8)
         values = (colours[:, :3] * (colours[:, 3:] > 0)).take(values[..., 0], 0, mode="clip")
     flags = dataset.mask_flag_enums[bands[0] - 1]
-    if view.masked and MaskFlags.all_valid not in flags:
+    if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
         is_hidden = ~dataset.read_masks(
             bands[:1] if MaskFlags.per_dataset in flags else bands, None, shape, window
         ).any(0)
@@ -36,6 +40,9 @@ def read_values(dataset: DatasetReader, view: View, window: Window, shape: tuple
             # A white car is as white as a white collar, but smaller.
             is_hidden = cv2.morphologyEx(is_hidden.view(np.uint8), cv2.MORPH_OPEN, _HIGHLIGHT).view(bool)
         values[is_hidden] = 0
+    # GDAL makes alpha the mask only of 2 or 4 bands of integers that have no nodata value.
+    if view.masked and has_alpha(dataset):
+        values[dataset.read(dataset.count, out_shape=shape, window=window) == 0] = 0
     return values
 
 
@@ -44,7 +51,7 @@ def has_imagery(values: Array) -> Array:
     bands = np.moveaxis(values, -1, 0)
     is_imagery = np.logical_or.reduce([band != 0 for band in bands])
     for band in bands if values.dtype.kind != "u" else ():
-        is_imagery &= (band > _FILL_VALUE) & (band < np.inf)
+        is_imagery &= (band > _LOW_FILL) & (band < _HIGH_FILL)
     return is_imagery
 
 

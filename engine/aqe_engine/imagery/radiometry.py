@@ -3,12 +3,12 @@
 import numpy as np
 from msgspec.structs import replace
 from rasterio import DatasetReader
-from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.enums import Resampling
 from rasterio.windows import Window
 
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.imagery.pixels import has_imagery, has_palette, read_values
+from aqe_engine.imagery.pixels import has_alpha, has_imagery, has_palette, read_values
 from aqe_engine.imagery.view import View
 from aqe_engine.reporting import Reporter
 
@@ -17,6 +17,7 @@ _DARK_BYTE = 64  # bytes that reach this are taken as they were meant; stretchin
 _MEDIANS, _GAMMAS = (0.1, 0.2), (0.5, 1.0)  # the median is a share of the way from black to white
 _PATCH_PX, _PATCHES_A_SIDE = 128, 6
 _ENOUGH_PIXELS = 10_000
+_FILL_SHARE = 0.002
 
 
 def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] | None, report: Reporter) -> View:
@@ -31,7 +32,7 @@ def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] 
         report.note(f"{name}: the band tagged as alpha holds imagery, so it hides nothing.")
     bands = bands or _choose_bands(dataset, name, masked, report)
     view = View(bands[:1] if has_palette(dataset, bands[0]) else bands, masked=masked)
-    return _with_stretch(view, _sample(dataset, view))
+    return _with_stretch(view, _sample(dataset, view), _holds_bytes(dataset))
 
 
 def _choose_bands(dataset: DatasetReader, name: str, masked: bool, report: Reporter) -> tuple[int, ...]:
@@ -40,30 +41,34 @@ def _choose_bands(dataset: DatasetReader, name: str, masked: bool, report: Repor
     for tags in (descriptions, [tag.name for tag in dataset.colorinterp]):
         if set(colours) <= set(tags):
             return tuple(tags.index(colour) + 1 for colour in colours)
-    count = dataset.count - (masked and dataset.colorinterp[-1] == ColorInterp.alpha)
+    count = dataset.count - (masked and has_alpha(dataset))
     if count <= 3:
         return (1, 2, 3) if count == 3 else (1,)
     # Aerial cameras write bytes with red first; satellites write more bits, in the order of wavelength.
-    bands = (5, 3, 2) if count == 8 else (1, 2, 3) if dataset.dtypes[0] == "uint8" else (3, 2, 1)
+    bands = (5, 3, 2) if count == 8 else (1, 2, 3) if _holds_bytes(dataset) else (3, 2, 1)
     report.note(f"{name} does not name its bands. Taking {bands} as red, green and blue; --bands changes that.")
     return bands
 
 
+def _holds_bytes(dataset: DatasetReader) -> bool:
+    """ArcGIS widens bytes to 16 bits to make room for a nodata value."""
+    return bool(dataset.dtypes[0] == "uint8" or dataset.nodata == 256)
+
+
 def _is_alpha_imagery(dataset: DatasetReader) -> bool:
     """A true alpha band is nearly all clear or opaque; near infrared takes every value."""
-    if MaskFlags.alpha not in dataset.mask_flag_enums[0]:
+    if not has_alpha(dataset):
         return False
     alpha = _sample(dataset, View((dataset.count,), masked=False))
     return bool(alpha.size and (alpha < alpha.max()).mean() > 0.5)
 
 
-def _with_stretch(view: View, values: Array) -> View:
-    is_bytes = values.dtype == np.uint8
-    if not is_bytes and values.dtype.kind != "f":
-        values = values[values.max(1) < np.iinfo(values.dtype).max]  # an undeclared white collar
+def _with_stretch(view: View, values: Array, is_bytes: bool) -> View:
+    needs_none = values.dtype == np.uint8
     if not len(values):
-        return view if is_bytes else replace(view, stretch=((0.0, 1.0),) * values.shape[1])
-    lows, medians, highs = np.percentile(values[:: 1 + len(values) // (5 * _ENOUGH_PIXELS)], _PERCENTILES, axis=0)
+        return view if needs_none else replace(view, stretch=((0.0, 1.0),) * values.shape[1])
+    values = values[:: 1 + len(values) // (5 * _ENOUGH_PIXELS)]
+    lows, medians, highs = np.percentile(values if is_bytes else _without_fill(values), _PERCENTILES, axis=0)
     is_balanced = is_bytes and highs.max() >= _DARK_BYTE
     if is_balanced:
         lows, highs = np.zeros_like(lows), np.full_like(highs, 255)
@@ -71,9 +76,20 @@ def _with_stretch(view: View, values: Array) -> View:
     highs = np.maximum(highs, lows + np.maximum(0.5 * np.abs(highs), 1e-12))
     # A few white roofs can leave all else nearly black, and the model takes black asphalt for water.
     gamma = round(float(np.interp(np.mean((medians - lows) / (highs - lows)), _MEDIANS, _GAMMAS)), 2)
-    if is_balanced and gamma == 1:
+    if needs_none and is_balanced and gamma == 1:
         return view
     return replace(view, stretch=tuple(zip(lows.tolist(), highs.tolist(), strict=True)), gamma=gamma)
+
+
+def _without_fill(values: Array) -> Array:
+    """Leave out an undeclared collar: many pixels of the lowest or the highest value, far from all the rest."""
+    for extreme in (np.min, np.max):
+        band = values[:, 0].astype(float)
+        is_fill = band == extreme(band)
+        if _FILL_SHARE < is_fill.mean() < 1:
+            gap, (low, high) = np.abs(band[~is_fill] - extreme(band)), np.percentile(band[~is_fill], (25, 75))
+            values = values[~is_fill] if np.percentile(gap, 1) > (high - low) / 4 > 0 else values
+    return values
 
 
 def _sample(dataset: DatasetReader, view: View) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import cv2
 import numpy as np
+import shapely
 from affine import Affine
 from msgspec.structs import replace
 from rasterio.enums import Resampling
@@ -18,11 +19,12 @@ from rasterio.windows import Window
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.damage import naming_the_damage
+from aqe_engine.imagery.files import dataset_name
 from aqe_engine.imagery.pixels import has_palette, read_values, to_bytes
 from aqe_engine.imagery.radiometry import choose_radiometry
 from aqe_engine.imagery.resampling import Span, nearest_step, resample, span
-from aqe_engine.imagery.resolution import choose_gsd, is_same_gsd
-from aqe_engine.imagery.source import Source, dataset_name
+from aqe_engine.imagery.resolution import choose_gsd, is_same_gsd, suited_gsd
+from aqe_engine.imagery.source import Source
 from aqe_engine.imagery.view import View
 from aqe_engine.reporting import Reporter
 
@@ -43,11 +45,13 @@ class Scene:
         source = source or Source(self.path, view.crs, view.masked)
         dataset = source.dataset
         self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
-        if source.crs and view.gsd_m:
-            x, y = (nearest_step(1 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m) for m in source.pixel_m())
+        if view.gsd_m and (source.crs or view.picture_m):
+            sides_m = [view.picture_m] * 2 if view.picture_m else source.pixel_m()
+            x, y = (nearest_step(1 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m) for m in sides_m)
             self._step = (x, y)
         self._size = dataset.width, dataset.height
         self.width, self.height = (max(1, size // step) for size, step in zip(self._size, self._step, strict=True))
+        self.outline = shapely.box(0, 0, self.width, self.height)
         self.transform: Affine = source.transform @ Affine.scale(*map(float, self._step))
         self.crs: str | None = source.crs.to_wkt() if source.crs else None
         self.output_crs: str | None = source.output_crs.to_wkt() if source.output_crs else None
@@ -135,7 +139,7 @@ def open_scene(
 ) -> Scene:
     """Open a raster, choosing whatever is not given for a model that suits the resolutions `suits_m`.
 
-    A picture without georeferencing is never resampled; for it, `gsd_m` states how large its pixels are.
+    For a raster without a CRS, `gsd_m` states how large its own pixels are; without that it is never resampled.
     """
     report, name, source = report or Reporter(), Path(path).name, Source(dataset_name(path), crs)
     try:
@@ -143,10 +147,10 @@ def open_scene(
             view = choose_radiometry(source.file, name, bands, report)
         if source.crs:
             gsd_m = choose_gsd(name, max(source.pixel_m()), suits_m, gsd_m, report)
-        elif source.file.transform.is_identity:
-            report.warning(f"{name} has no georeferencing, so its boxes are in pixel coordinates.")
         else:
-            report.warning(f"{name} has no CRS, so its boxes have no ground measures. Name one with --crs.")
+            report.warning(_unplaced(name, source, crs))
+            view = replace(view, picture_m=gsd_m)
+            gsd_m = gsd_m and suited_gsd(name, gsd_m, suits_m, report)
     except RasterError:
         with closing(source):
             raise
@@ -154,3 +158,10 @@ def open_scene(
         source.close()
         source = Source(source.path, crs, masked=False)
     return Scene(path, replace(view, gsd_m=gsd_m, crs=crs), source)
+
+
+def _unplaced(name: str, source: Source, crs: str | None) -> str:
+    if not source.file.transform.is_identity:
+        return f"{name} has no CRS, so its boxes have no ground measures. Name one with --crs."
+    unused = " --crs alone cannot place it." if crs else ""
+    return f"{name} has no georeferencing, so its boxes are in pixel coordinates.{unused}"

@@ -1,8 +1,5 @@
 """Opening a raster so that an affine transform, neither mirrored nor sheared, places it on the ground."""
 
-import os
-import warnings
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -14,53 +11,17 @@ from pyproj.exceptions import ProjError
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Resampling
-from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioIOError
+from rasterio.errors import CRSError
 from rasterio.transform import GCPTransformer, RPCTransformer
 from rasterio.vrt import WarpedVRT
 
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth, on_ground, reproject
-
-RASTER_SUFFIXES = {".tif", ".tiff", ".vrt", ".jp2", ".img", ".ntf", ".png", ".jpg", ".jpeg", ".webp", ".bmp"}
+from aqe_engine.imagery.files import open_file, parts_of
 
 _MAX_SHEAR = 0.03  # the cosine of the angle between a pixel's sides on the ground
 _WGS84 = CRS.from_epsg(4326)
-
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
-# GDAL's short cut for whole PNG files returns noise for a truncated one, and reports nothing.
-os.environ["GDAL_PNG_WHOLE_IMAGE_OPTIM"] = "NO"
-
-
-def dataset_name(path: str | Path) -> str:
-    """Return a file's absolute path. Other names that GDAL knows, such as `/vsizip//a.zip/b.tif`, stay as they are."""
-    return str(Path(path).absolute()) if Path(path).exists() else str(path)
-
-
-def list_rasters(names: Iterable[str | Path]) -> list[str]:
-    """Replace each folder by the rasters directly in it, and name no raster twice, nor any within a listed VRT."""
-    rasters = []
-    for name in names:
-        if not (path := Path(name)).is_dir():
-            rasters.append(name)
-        elif inside := [p for p in path.iterdir() if p.suffix.lower() in RASTER_SUFFIXES and p.name[0] != "."]:
-            rasters += sorted(inside)
-        else:
-            raise AqeError(f"{path} holds no raster ({', '.join(sorted(RASTER_SUFFIXES))}).")
-    unique = {os.path.realpath(name): dataset_name(name) for name in rasters}
-    within = {os.path.realpath(part) for name in unique.values() for part in parts_of(name)}
-    return [name for real, name in unique.items() if real not in within]
-
-
-def parts_of(raster: str) -> list[str]:
-    """Return the files that a VRT is made of; none for any other raster, or one that cannot be opened."""
-    if not raster.lower().endswith(".vrt"):
-        return []
-    try:
-        with _open_file(raster) as file:
-            return [name for name in file.files[1:] if not name.startswith(f"{raster}.")]
-    except RasterError:
-        return []
 
 
 class Source:
@@ -75,10 +36,11 @@ class Source:
     def __init__(self, path: str, crs: str | None, masked: bool = True) -> None:
         self.path, self._asked_crs, self._masked = path, crs, masked
         self._open = ExitStack()  # with `closing`: a dataset's own `with` would tie it to one thread
-        self.file = self.dataset = self._open.enter_context(closing(_open_file(path)))
+        self.file = self.dataset = self._open.enter_context(closing(open_file(path)))
         self._has_transform = not self.file.transform.is_identity
         self.crs = self.output_crs = _parse_crs(crs) if crs else self.file.crs or self.file.gcps[1] or None
         if self._has_transform:
+            self.crs = self.output_crs = self.crs or _crs_beside(path)
             if self.crs:
                 self._straighten()
         elif self.file.rpcs or (self.file.gcps[0] and self.crs):
@@ -123,7 +85,7 @@ class Source:
     def bytes_a_stripe(self) -> int:
         """Return what must be decoded to read any of a row of pixels, or 0 for a tiled file."""
         if parts := parts_of(self.path):
-            with closing(_open_file(parts[0])) as part:
+            with closing(open_file(parts[0])) as part:
                 return _bytes_a_stripe(part) * min(2, len(parts))  # a window can lie across two of them
         return _bytes_a_stripe(self.file)
 
@@ -187,21 +149,14 @@ def _bytes_a_stripe(file: rasterio.DatasetReader) -> int:
     return file.width * file.count * np.dtype(file.dtypes[0]).itemsize if is_striped else 0
 
 
-def _open_file(path: str) -> rasterio.DatasetReader:
+def _crs_beside(path: str) -> CRS | None:
+    """ArcGIS and others keep a world file's CRS in a .prj, which GDAL does not look for."""
+    if not (prj := Path(path).with_suffix(".prj")).is_file():
+        return None
     try:
-        file = rasterio.open(path)
-    except RasterioIOError as error:
-        if not Path(path).exists():
-            raise RasterError(f"There is no file {path}.") from error
-        cause = str(error).rstrip(". \n")
-        raise RasterError(f"{path} cannot be read as a raster ({cause}). Save it as a GeoTIFF.") from error
-    except UnicodeEncodeError as error:
-        raise RasterError(f"The name {path!a} is not valid Unicode. Rename the file.") from error
-    if not file.count:
-        with closing(file):
-            inside = ", ".join(file.subdatasets) or "none"
-        raise RasterError(f"{path} has no bands of its own. Name one of the rasters in it: {inside}.")
-    return file
+        return CRS.from_wkt(prj.read_text("utf-8-sig"), morph_from_esri_dialect=True)
+    except ValueError as error:
+        raise RasterError(f"{prj} does not hold a CRS. Name the raster's with --crs.") from error
 
 
 def _parse_crs(text: str) -> CRS:

@@ -13,6 +13,8 @@ class View(msgspec.Struct, frozen=True):
     gsd_m: float | None = None
     crs: str | None = None
     masked: bool = True
-    """Whether to believe the file's mask; not where near infrared is tagged as alpha."""
+    """Whether to believe the file's alpha band; not where it is really near infrared."""
     gamma: float = 1.0
     """The power to which stretched values, from 0 to 1, are raised; under 1 it lightens the dark ones."""
+    picture_m: float | None = None
+    """The side of the file's own pixels, where it has no CRS and the user has stated that."""

@@ -1,7 +1,6 @@
 """The files that a job was asked to write."""
 
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ from pathlib import Path
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.imagery.listing import files_read
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.imagery.source import parts_of
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.results.dota import DotaSink
@@ -37,6 +36,10 @@ class Outputs:
         """The folder that holds a run's unfinished work."""
         return Path(f"{self.path.resolve()}.partial")
 
+    @property
+    def is_review(self) -> bool:
+        return not self.dota and driver_for(self.path) == "GPKG"
+
     def check(self, rasters: list[str], area: str | None) -> None:
         """Raise, before any work is done, if the outputs cannot be written or would destroy something."""
         if not self.dota:
@@ -49,7 +52,7 @@ class Outputs:
             check_picture_name(self.preview)
             if len(rasters) > 1:
                 raise AqeError("A preview shows one raster. Give only one, or leave out --preview.")
-        inputs = [*rasters, *(part for raster in rasters for part in parts_of(raster)), area]
+        inputs = files_read(rasters, area)
         for path in filter(None, (self.path, self.preview)):
             check_output(path, inputs, overwrite=self.overwrite)
 
@@ -60,12 +63,10 @@ class Outputs:
             sinks: list[Sink]
             if self.dota:
                 sinks = [DotaSink(path, model.card, options.min_score)]
-            elif driver_for(path) == "GPKG":
+            elif self.is_review:
                 sinks = [RecordSink(path, model, options)]
             else:
-                sinks = [
-                    _ConvertingSink(Path(tempfile.mkdtemp(dir=self.partial)) / "record.gpkg", path, model, options)
-                ]
+                sinks = [_ConvertingSink(self.partial / f"{path.parent.name}.gpkg", path, model, options)]
             if self.preview:
                 sinks.append(PreviewSink(self.preview, model.card, options.min_score))
             yield sinks

@@ -7,7 +7,7 @@ import pyogrio
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.ground import is_on_earth
-from aqe_engine.results.record import GEOPACKAGE_OPTIONS
+from aqe_engine.results.record import GEOPACKAGE_OPTIONS, query
 
 DRIVERS = {
     ".gpkg": "GPKG",
@@ -28,9 +28,10 @@ _FIELDS = "score, angle_quality, angle_sigma_deg, azimuth_deg, length_m, width_m
 _SHAPEFILE_FIELDS = (
     "score, angle_quality quality, angle_sigma_deg sigma_deg, azimuth_deg azimuth, length_m, width_m, status, run"
 )
-# A spreadsheet would run a class name that starts like a formula; an apostrophe keeps it text.
-_CLASS_AS_TEXT = (
-    "CASE WHEN substr(class, 1, 1) IN ('=', '+', '-', '@', char(9), char(13)) THEN '''' ELSE '' END || class"
+# Trimming all but slashes off the end of a path leaves its folder.
+_RASTER_NAMES = (
+    "SELECT run, substr(path, length(rtrim(path, replace(path, '/', ''))) + 1) AS raster "
+    "FROM (SELECT run, replace(source, '\\', '/') AS path FROM runs)"
 )
 
 
@@ -55,12 +56,24 @@ def check_can_hold(path: Path, crs: str | None) -> None:
         )
 
 
+def boxes_sql(review: Path, driver: str = "GPKG") -> str:
+    """Return the query for a review's boxes, less the rejected ones. Of several rasters, each names its own."""
+
+    def text(field: str) -> str:
+        # A spreadsheet would run a name that starts like a formula; an apostrophe keeps it text.
+        guard = f"CASE WHEN substr({field}, 1, 1) IN ('=', '+', '-', '@', char(9), char(13)) THEN '''' ELSE '' END"
+        return f"{guard} || {field} AS {field}" if driver == "CSV" else field
+
+    fields, tables = f"{text('class')}, {_SHAPEFILE_FIELDS if driver == 'ESRI Shapefile' else _FIELDS}", "detections"
+    if len(query(review, "SELECT DISTINCT source FROM runs LIMIT 2")) > 1:
+        fields, tables = f"{fields}, {text('raster')}", f"{tables} LEFT JOIN ({_RASTER_NAMES}) USING (run)"
+    return f"SELECT geom, {fields} FROM {tables} WHERE status IS NOT 'rejected'"  # nosec B608
+
+
 def write_boxes(review: Path, path: Path) -> None:
     """Write a review's boxes, less the rejected ones, in the format that the extension of `path` names."""
     driver = driver_for(path)
-    name = _CLASS_AS_TEXT if driver == "CSV" else "class"
-    fields = _SHAPEFILE_FIELDS if driver == "ESRI Shapefile" else _FIELDS
-    sql = f"SELECT geom, {name} AS class, {fields} FROM detections WHERE status IS NOT 'rejected'"  # nosec B608
+    sql = boxes_sql(review, driver)
     with pyogrio.raw.open_arrow(review, sql=sql) as (meta, rows), warnings.catch_warnings(action="ignore"):
         check_can_hold(path, meta["crs"])
         pyogrio.raw.write_arrow(

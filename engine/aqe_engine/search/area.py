@@ -1,5 +1,6 @@
 """The part of a scene that the user asked to have searched."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +11,50 @@ from shapely.affinity import translate
 
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.geometry.ground import is_on_earth, reproject
+from aqe_engine.geometry.ground import is_geographic, is_on_earth, reproject
 from aqe_engine.imagery.scene import Scene
 
 _LONLAT = "EPSG:4326"
 _PIECES_AN_OUTLINE = 256  # a long straight edge bends in another CRS
+_STRAIGHT_DEG, _STRAIGHT_UNITS = 0.001, 100  # and one this short does not
 
 
-def area_on_grid(path: str | None, scene: Scene) -> shapely.Geometry:
-    """Return the polygons of a vector file, or without one the whole scene, in the scene's pixels."""
-    area = shapely.box(0, 0, scene.width, scene.height)
-    if path is not None:
-        polygons, crs = _read_polygons(Path(path))
+class Area:
+    """The polygons of a vector file, read once for any number of scenes."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._polygons, self._crs = _read_polygons(self._path)
+
+    def on_grid(self, scene: Scene) -> shapely.Geometry:
+        """Return the part of a scene that lies in the area, in the scene's pixels."""
+        whole, polygons, crs = scene.outline, self._polygons, self._crs
         if crs and not (scene.crs and is_on_earth(scene.crs)):
-            raise RasterError(f"{scene.name} has no CRS, so the area in {path} cannot be placed on it.")
-        if crs and crs != scene.crs and scene.crs:
-            polygons, crs = _near(polygons, crs, _footprint(area, scene, scene.crs)), _LONLAT
-        area = area.intersection(shapely.union_all(_valid(to_grid(_in_pieces(polygons), crs, scene))))
-    shapely.prepare(area)
-    return area
+            raise RasterError(f"{scene.name} has no CRS, so the area in {self._path} cannot be placed on it.")
+        if crs and scene.crs and crs != scene.crs:
+            polygons, crs = self._near(_footprint(scene, scene.crs)), _LONLAT
+        placed = to_grid(_in_pieces(polygons, crs or scene.output_crs), crs, scene)
+        area = whole & shapely.union_all(_valid(placed[shapely.intersects(shapely.envelope(placed), whole)]))
+        shapely.prepare(area)
+        return area
+
+    def missed(self) -> AqeError:
+        """Return the error for an area that touches none of the imagery."""
+        guess = "" if self._crs else f" {self._path} has no CRS, so it was taken to be in the raster's."
+        return AqeError(f"The area does not touch the imagery.{guess}")
+
+    def _near(self, footprint: shapely.Geometry) -> Array:
+        """Return, in degrees, the parts within a footprint: most projections have no place for the world's far side."""
+        turns = np.array([translate(footprint, turn) for turn in (-360, 0, 360)])
+        turn, polygon = self._in_degrees.query(turns)
+        parts = _valid(self._in_degrees.geometries[polygon]) & turns[turn]
+        return parts[shapely.area(parts) > 0]
+
+    @cached_property
+    def _in_degrees(self) -> shapely.STRtree:
+        unbroken = pyproj.Transformer.from_crs(self._crs, _LONLAT, always_xy=True, force_over=True).transform
+        polygons = shapely.transform(_in_pieces(self._polygons, self._crs), unbroken, interleaved=False)
+        return shapely.STRtree(polygons[np.isfinite(shapely.bounds(polygons)).all(1)])
 
 
 def to_grid(geometries: Array, crs: str | None, scene: Scene) -> Array:
@@ -43,25 +69,17 @@ def to_grid(geometries: Array, crs: str | None, scene: Scene) -> Array:
     return shapely.transform(geometries, move)
 
 
-def _footprint(grid: shapely.Geometry, scene: Scene, crs: str) -> shapely.Geometry:
+def _footprint(scene: Scene, crs: str) -> shapely.Geometry:
     """Return a generous box of longitude and latitude round a scene."""
-    outline = np.column_stack(scene.transform @ tuple(shapely.get_coordinates(_in_pieces(grid)).T))
+    outline = np.column_stack(scene.transform @ tuple(shapely.get_coordinates(_in_pieces(scene.outline, None)).T))
     points = reproject(outline, crs, _LONLAT, tuple(reproject(outline[0], crs, _LONLAT)))
     bounds = shapely.multipoints(points).envelope
     return bounds.buffer(bounds.length / 100, join_style="mitre") & shapely.box(-720, -90, 720, 90)
 
 
-def _near(polygons: Array, crs: str, footprint: shapely.Geometry) -> Array:
-    """Return, in degrees, the parts within a footprint: the far side of the world has no place in most projections."""
-    unbroken = pyproj.Transformer.from_crs(crs, _LONLAT, always_xy=True, force_over=True).transform
-    in_degrees = shapely.transform(_in_pieces(polygons), unbroken, interleaved=False)
-    in_degrees = _valid(in_degrees[np.isfinite(shapely.bounds(in_degrees)).all(1)])
-    parts = np.concatenate([in_degrees & translate(footprint, turn) for turn in (-360, 0, 360)])
-    return parts[shapely.area(parts) > 0]
-
-
-def _in_pieces(polygons: Array) -> Array:
-    return shapely.segmentize(polygons, shapely.length(polygons) / _PIECES_AN_OUTLINE)
+def _in_pieces(polygons: Array, crs: str | None) -> Array:
+    shortest = _STRAIGHT_DEG if crs and is_geographic(crs) else _STRAIGHT_UNITS
+    return shapely.segmentize(polygons, np.maximum(shapely.length(polygons) / _PIECES_AN_OUTLINE, shortest))
 
 
 def _valid(polygons: Array) -> Array:
@@ -73,16 +91,27 @@ def _read_polygons(path: Path) -> tuple[Array, str | None]:
     if not path.exists():
         raise AqeError(f"There is no file {path}.")
     try:
-        layers = [name for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
-        if len(layers) != 1:
-            raise AqeError(f"{path} has {len(layers)} layers of shapes. Save the area to a file of its own.")
-        meta, _, wkb, _ = pyogrio.raw.read(path, layer=layers[0], columns=[], force_2d=True)
+        listed = pyogrio.list_layers(path)
+        read = {name: _read_layer(path, name) for name, kind in listed if kind and "Point" not in kind}
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise AqeError(f"{path} cannot be read as a vector file: {error}") from error
-    shapes = shapely.from_wkb(wkb, on_invalid="fix")
-    polygons = shapes[(shapely.get_dimensions(shapes) == 2) & (shapely.length(shapes) > 0)]
-    if not len(polygons):
+        remedy = "Unzip it" if path.suffix.lower() == ".zip" else "Save the area as a GeoPackage or GeoJSON"
+        raise AqeError(f"{path} cannot be read as a vector file ({str(error).split('.;')[0]}). {remedy}.") from error
+    layers = {name: (polygons, crs) for name, (polygons, crs) in read.items() if len(polygons)}
+    if not layers:
         raise AqeError(f"{path} holds no polygon to search in.")
+    if len(layers) > 1 and path.suffix.lower() not in (".kml", ".kmz"):  # whose layers are only folders
+        raise AqeError(f"{path} has {len(layers)} layers of polygons: {', '.join(layers)}. Save one of them apart.")
+    parts, (crs, *_) = zip(*layers.values(), strict=True)
+    polygons = np.concatenate(parts)
     # A GeoPackage cannot leave its CRS out, and names one of its stand-ins "Undefined geographic SRS".
-    crs = meta["crs"]
-    return polygons, crs if crs and is_on_earth(crs) and "undefined" not in pyproj.CRS(crs).name.lower() else None
+    if not crs or not is_on_earth(crs) or "undefined" in pyproj.CRS(crs).name.lower():
+        return polygons, None
+    if is_geographic(crs) and np.abs(shapely.total_bounds(polygons)).max() > 720:
+        raise AqeError(f"{path} should hold longitudes and latitudes, but does not. Save it again with its true CRS.")
+    return polygons, crs
+
+
+def _read_layer(path: Path, name: str) -> tuple[Array, str | None]:
+    meta, _, wkb, _ = pyogrio.raw.read(path, layer=name, columns=[], force_2d=True)
+    shapes = shapely.from_wkb(wkb, on_invalid="fix")
+    return shapes[(shapely.get_dimensions(shapes) == 2) & (shapely.length(shapes) > 0)], meta["crs"]

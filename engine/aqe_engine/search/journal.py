@@ -1,37 +1,35 @@
 """The findings of a job so far, on disk, so that a cancelled or killed run can go on to the same result."""
 
-import hashlib
 import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import DETECTION
-from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
 from aqe_engine.search.finder import Findings
+from aqe_engine.search.plan import Plan
 
 JOURNAL = "journal.sqlite"
 
 
 class Journal:
-    """Keeps each batch's findings under its scene and its place in the plan."""
+    """Keeps each batch's findings under its plan and its place there."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def get(self, scene: Scene, batch: int) -> Findings | None:
-        query = "SELECT detections, blanks FROM findings WHERE raster = ? AND batch = ?"
-        row = self._db.execute(query, (_key(scene), batch)).fetchone()
+    def get(self, plan: Plan, batch: int) -> Findings | None:
+        query = "SELECT detections, blanks FROM findings WHERE plan = ? AND batch = ?"
+        row = self._db.execute(query, (plan.key, batch)).fetchone()
         return row and Findings(np.frombuffer(row[0], DETECTION), np.frombuffer(row[1], np.int64).reshape(-1, 4))
 
-    def put(self, scene: Scene, batch: int, findings: Findings) -> None:
-        row = (_key(scene), batch, findings.detections.tobytes(), findings.blanks.astype(np.int64).tobytes())
+    def put(self, plan: Plan, batch: int, findings: Findings) -> None:
+        row = (plan.key, batch, findings.detections.tobytes(), findings.blanks.astype(np.int64).tobytes())
         self._db.execute("INSERT OR IGNORE INTO findings VALUES (?, ?, ?, ?)", row)
 
     def __len__(self) -> int:
@@ -51,6 +49,8 @@ def keep_journal(folder: Path, job: str, report: Reporter, *, resume: bool, over
             journal = _prepare(db, folder, job, resume, overwrite)
             if len(journal):
                 report.note("Going on from where the stopped run ended.")
+            elif resume:
+                report.note("No stopped run has left anything to go on from, so this one starts afresh.")
             try:
                 yield journal
                 is_wanted = False
@@ -67,7 +67,7 @@ def _prepare(db: sqlite3.Connection, folder: Path, job: str, resume: bool, overw
         db.executescript(
             """PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
             CREATE TABLE IF NOT EXISTS job (fingerprint TEXT);
-            CREATE TABLE IF NOT EXISTS findings (raster, batch, detections, blanks, PRIMARY KEY (raster, batch));"""
+            CREATE TABLE IF NOT EXISTS findings (plan, batch, detections, blanks, PRIMARY KEY (plan, batch));"""
         )
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
@@ -88,8 +88,3 @@ def _prepare(db: sqlite3.Connection, folder: Path, job: str, resume: bool, overw
         db.executescript("DELETE FROM findings; DELETE FROM job;")
         db.execute("INSERT INTO job VALUES (?)", (job,))
     return journal
-
-
-def _key(scene: Scene) -> bytes:
-    """A sidecar can change how a raster is read without changing its file, so the key holds more than the name."""
-    return hashlib.sha256(msgspec.json.encode([scene.path, scene.view, scene.transform[:6]])).digest()

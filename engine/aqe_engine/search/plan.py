@@ -1,8 +1,11 @@
 """Deciding how one raster will be searched."""
 
+import hashlib
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
+import msgspec
 import shapely
 
 from aqe_engine.imagery.scene import Scene, open_scene
@@ -25,6 +28,13 @@ class Plan:
     finder: Finder
     area: shapely.Geometry
     batches: list[list[Tile]]
+
+    @cached_property
+    def key(self) -> bytes:
+        """Tells plans apart by what is read, since a sidecar or an open GeoPackage can change under a file's date."""
+        scene = self.finder.scene
+        facts = [scene.path, scene.view, scene.transform[:6], scene.has_overviews, self.area.wkb]
+        return hashlib.sha256(msgspec.json.encode(facts)).digest()
 
 
 def open_for(raster: str, model: Model, options: Options, report: Reporter) -> Scene:

@@ -37,21 +37,20 @@ class Search:
         labels = finder.model.card.labels_of(finder.options.classes or tuple(finder.model.card.names))
         for found in merge_seams(self._collect(on_progress), finder.sieve):
             is_wanted = np.isin(found["label"], labels)
-            if self.plan.area.area < self.scene.width * self.scene.height:
+            if self.plan.area.area < self.scene.outline.area:
                 is_wanted &= shapely.intersects_xy(self.plan.area, *found["box"][:, :2].T)
             yield found[is_wanted]
 
     def unsearched(self) -> dict[str, shapely.Geometry]:
         """Return, by reason, the ground of the scene that the model did not see."""
-        whole = shapely.box(0, 0, self.scene.width, self.scene.height)
         blank = shapely.union_all(shapely.box(*np.concatenate(self._blanks).T))
-        return {"outside the area": whole - self.plan.area, "no imagery": blank & self.plan.area}
+        return {"outside the area": self.scene.outline - self.plan.area, "no imagery": blank & self.plan.area}
 
     def _collect(self, on_progress: Callable[[float], None]) -> Iterator[tuple[Tile, Array]]:
         for _, batch, future in self._tasks:
             findings = future.result()
             if self._journal is not None:
-                self._journal.put(self.scene, batch, findings)
+                self._journal.put(self.plan, batch, findings)
             self._blanks.append(findings.blanks)
             on_progress((batch + 1) / len(self.plan.batches))
             yield self.plan.batches[batch][0], findings.detections
@@ -66,7 +65,7 @@ def run_plans(plans: Iterable[Plan], workers: Workers, journal: Journal | None =
             for batch, tiles in enumerate(plan.batches):
                 if plan in left_behind:
                     break
-                if journal is not None and (kept := journal.get(plan.finder.scene, batch)):
+                if journal is not None and (kept := journal.get(plan, batch)):
                     future: Future[Findings] = Future()
                     future.set_result(kept)
                 else:

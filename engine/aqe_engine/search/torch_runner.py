@@ -17,11 +17,12 @@ class TorchRunner:
     def __init__(self, model: Model, device: str, *, half: bool) -> None:
         self._network, self._device = load_network(model), torch.device(device)
         fold_batch_norm(self._network)
+        torch.backends.cudnn.allow_tf32 = half  # or float32 would keep only ten bits
         dtype = torch.float16 if half else torch.float32
         try:
             self._network.to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        except torch.OutOfMemoryError as error:
-            raise AqeError("The GPU has no room for the model. Free some, or use --device cpu.") from error
+        except RuntimeError as error:
+            raise AqeError(f"The GPU cannot take the model ({error}). Free some room, or use --device cpu.") from error
         self._batch = 64
         self._turn = threading.Lock()
 
@@ -38,6 +39,10 @@ class TorchRunner:
                         "The GPU has no room for one tile. Lower --tile-size, or use --device cpu."
                     ) from error
                 self._batch = len(batch) // 2
+            except RuntimeError as error:
+                if self._device.type == "cpu":
+                    raise
+                raise AqeError(f"The GPU failed ({error}). Lower --tile-size, or use --device cpu.") from error
             else:
                 found[-1][:, 0] += done
                 done += len(batch)

@@ -38,9 +38,7 @@ def search_samples(model: Model, samples: Sequence[Sample], options: Options, re
             scene, to_labels = _open(samples[members[0]], model, options)
             windows = shapely.union_all([samples[index].footprint() for index in members])
             area = shapely.transform(windows, lambda points: points / (to_labels.a, to_labels.e))  # noqa: B023
-            plan = plan_search(
-                Finder(scene, model, options, device), area & shapely.box(0, 0, scene.width, scene.height)
-            )
+            plan = plan_search(Finder(scene, model, options, device), area & scene.outline)
             waiting[plan] = members, to_labels
             yield plan
 

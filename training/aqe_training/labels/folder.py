@@ -8,7 +8,7 @@ from pathlib import Path
 import rasterio
 
 from aqe_engine.errors import AqeError
-from aqe_engine.imagery.source import RASTER_SUFFIXES
+from aqe_engine.imagery.listing import RASTER_SUFFIXES
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.annotation import Annotation
 from aqe_training.labels.layout import read_layout

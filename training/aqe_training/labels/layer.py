@@ -10,8 +10,9 @@ import shapely
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth
+from aqe_engine.imagery.listing import RASTER_SUFFIXES
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.imagery.source import RASTER_SUFFIXES, Source
+from aqe_engine.imagery.source import Source
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.annotation import is_set
 from aqe_training.labels.features import (
