@@ -85,7 +85,7 @@ class ModelsPage(QWidget):
         lines = [
             card["description"],
             card["parent"] and f"Retrained from {card['parent']['name']}.",
-            card["gsd_m"] and "Suits imagery of {:.2g} to {:.2g} m a pixel.".format(*card["gsd_m"]),
+            card["gsd_m"] and "Reads imagery at {:.2g} to {:.2g} m a pixel.".format(*card["gsd_m"]),
             "Classes: " + ", ".join(entry["name"] for entry in card["classes"]),
             scores and f"On the held-out part of its own data: {scores}",
             card["training"] and f"Training: {card['training']}",
