@@ -12,7 +12,7 @@ from msgspec.structs import replace
 import aqe_engine
 from aqe_engine.models.card import Architecture, Card, ObjectClass, write_card
 from aqe_engine.models.folder import open_model
-from aqe_engine.network.weights import build_network, save_weights
+from aqe_engine.network.weights import build_network, load_network, save_weights
 from aqe_training.config import CropConfig
 from aqe_training.crops import source
 from aqe_training.fitting import threads
@@ -32,6 +32,7 @@ def steps(monkeypatch):
     crops = CropConfig(size_px=96, batch=4, scale=(0.9, 1.1), recolour=False)
     monkeypatch.setattr(teaching, "_RECIPE", replace(teaching._RECIPE, crops=crops, mixed_precision=False))
     monkeypatch.setattr(threads, "_cores_granted", lambda asked: asked)
+    monkeypatch.setattr(teaching, "_EARLY_STEP", 100)
     monkeypatch.setattr(teaching, "_MOST_REHEARSAL_CROPS", 8)
     monkeypatch.setattr(teaching, "_LEARNING_STEPS_A_DECISION", 0)
     monkeypatch.setattr(teaching, "_MENDING_STEPS_A_DECISION", 0)
@@ -101,6 +102,19 @@ def test_a_new_class_is_not_found_on_strange_ground_that_shares_its_shade(comman
     random = np.random.default_rng(7)
     dark_slabs = np.hstack([255 - with_white_slabs(toy_picture(random)[0]) for _ in range(4)])
     assert len(found(saved(tmp_path / "a.png", dark_slabs), child, "plank")) <= 3  # 11 without the lesson
+
+
+def test_a_new_branch_lies_halfway_between_its_early_and_its_last_weights(command, planks, child, steps, monkeypatch):
+    runs, fit = [], teaching.fit
+    monkeypatch.setattr(teaching, "fit", lambda *given, **named: runs.append(fit(*given, **named)) or runs[0])
+    monkeypatch.setattr(teaching, "_EARLY_STEP", 2)
+    steps(10)
+    succeeds(*command(planks))
+    branch = load_network(open_model(child)).branches["added1"]
+    early, last, written = (each.heads[0].box.weight for each in (runs[0].early, runs[0].network, branch))
+    assert (early - last).abs().max() > 1e-3
+    torch.testing.assert_close(written, (early + last) / 2, atol=1e-4, rtol=1e-3)
+    assert branch.neck.context.bn.num_batches_tracked == teaching._STATISTICS_BATCHES
 
 
 def test_the_card_gives_the_lineage_and_inherits_the_terms(command, planks, child):

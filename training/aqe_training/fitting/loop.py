@@ -1,5 +1,6 @@
 """The training loop."""
 
+import copy
 import math
 import time
 from collections.abc import Iterator
@@ -34,11 +35,12 @@ class FitError(AqeError):
 
 
 class Fitted(NamedTuple):
-    """The averaged network, and the work that went into it."""
+    """The averaged network, the work that went into it, and the network as it was at the `early_step`, if any."""
 
     network: Detector
     steps: int
     seconds: float
+    early: Detector | None
 
 
 @contextmanager
@@ -57,6 +59,7 @@ def fit(
     team: Team,
     report: Reporter,
     checkpoint: Checkpoint | None = None,
+    early_step: int | None = None,
 ) -> Fitted:
     """Minimise `objective`, going on from `checkpoint` if that has been saved before."""
     device, settings = team.device, config.optimiser
@@ -91,11 +94,13 @@ def fit(
         average.update(step)
         return loss.detach()
 
-    started, first_step, saved_at, losses = time.monotonic() - seconds, step, seconds, []
+    started, first_step, saved_at, losses, early = time.monotonic() - seconds, step, seconds, [], None
     # A run without a time limit keeps its threads, and so gives the same weights every time.
     with on_spare_cores(enabled=device.type == "cpu" and config.minutes is not None) as follow_load:
         while (progress := team.agree(max(step / most_steps, seconds / most_seconds))) < 1:
             follow_load()
+            if step == early_step:
+                early = copy.deepcopy(average.network)
             losses.append(take_step(step, progress))
             if step == first_step:  # decoding and compiling come out of the budget, but not out of the schedule's start
                 setup = time.monotonic() - started - seconds
@@ -111,7 +116,7 @@ def fit(
                     checkpoint.save(saved, optimiser, step, seconds)
                     saved_at = seconds
     torch.backends.cudnn.benchmark = False  # tiles come in many sizes, and tuning for each would outlast a search
-    return Fitted(cast(Detector, average.network), step, seconds)
+    return Fitted(cast(Detector, average.network), step, seconds, cast(Detector | None, early))
 
 
 def _finite_mean(losses: list[Tensor], step: int) -> float:

@@ -17,7 +17,7 @@ from aqe_training.sample import Sample
 _PROBE_PX, _PROBES = 512, 10
 _MIN_TRAINING_SHARE = 0.1  # of the limit, however much of it starting and finishing take
 # On two idle cores, with one branch on `fast`:
-_USUAL_PROBE_S, _WRITING_S = 0.03, 11
+_USUAL_PROBE_S, _WRITING_S = 0.03, 13
 _JUDGED_PIXELS_A_SECOND, _MIN_JUDGED_PIXELS = 400_000, 2**24  # the comparison then takes about a tenth of the limit
 _DECODED_GB_A_SECOND, _MIN_DECODED_GB = 0.006, 0.1  # and decoding a twentieth
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 from msgspec.structs import replace
+from torch import nn
+from torch.optim.swa_utils import update_bn
 
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, ObjectClass
@@ -27,6 +29,8 @@ _RECIPE = Config(
 )
 _MENDING_RATE = 3e-4
 _KEPT_SHARE = 0.25  # of a mended branch's former weights
+# Long training fits a new class's boxes better, but makes it bolder on strange ground. A blend has the best of both.
+_EARLY_STEP, _EARLY_SHARE, _STATISTICS_BATCHES = 400, 0.5, 12
 # Going over a few labels for longer would only learn them by heart.
 _LEARNING_STEPS_A_DECISION, _MENDING_STEPS_A_DECISION, _FEWEST_STEPS = 10, 2, 300
 _MOST_REHEARSAL_SHARE = 0.4  # of a branch's time
@@ -65,15 +69,25 @@ def teach(child: BranchedDetector, course: Course, budget: Budget, device: torch
         config = _config(sum(len(sample.boxes) for sample in samples), seconds, is_new=is_new)
         progress = _Turn(report, turn, len(branches), budget.finishing_s + (waiting - 1) * seconds)
         try:
-            fitted = fit(objective, crops, config, Team(device), progress)
+            fitted = fit(objective, crops, config, Team(device), progress, early_step=_EARLY_STEP)
         except FitError as error:
             raise AqeError(f"{error.cause} Check the labels for stray boxes, or use --device cpu.") from error
-        learnt, steps = fitted.network.cpu(), steps + fitted.steps
+        learnt, steps = objective.network, steps + fitted.steps
+        learnt.load_state_dict(fitted.network.state_dict())
         if not is_new:
-            for new, old in zip(learnt.parameters(), child.branches[name].parameters(), strict=True):
-                new.lerp_(old.detach(), _KEPT_SHARE)
+            _blend(learnt, child.branches[name], _KEPT_SHARE)
+        elif fitted.early:
+            _blend(learnt, fitted.early, _EARLY_SHARE)
+            with on_spare_cores():  # the blend has batch statistics of its own
+                update_bn(([crops.batch(fitted.steps + more)] for more in range(_STATISTICS_BATCHES)), objective)
         child.branches[name].load_state_dict(learnt.state_dict())
     return steps
+
+
+@torch.no_grad()
+def _blend(network: nn.Module, former: nn.Module, share: float) -> None:
+    for new, old in zip(network.parameters(), former.parameters(), strict=True):
+        new.lerp_(old.to(new.device), share)
 
 
 def _rehearsal_crops(seconds: float) -> int:
