@@ -36,6 +36,7 @@ class DetectForm(QWidget):
         self.gsd = QDoubleSpinBox(minimum=0.05, maximum=30, singleStep=0.05, value=DEFAULT_GSD_M, suffix=" m")
         self.download_size = Text(small=True)
         self.model = ModelBox(engine)
+        self.model.activated.connect(lambda: engine.use_model(self.model.currentData()))
         self.terms = Text(small=True)
         self.classes = QgsCheckableComboBox()
         self.classes.setDefaultText("All classes")

@@ -58,6 +58,7 @@ class RetrainPage(QWidget):
         self._unchecked: dict[str, Path] = {}
         self.advice = banner(AMBER)
         self.sweep_button = button("Check some ground for it", self._ask_for_sweep, "/mActionArrowRight.svg")
+        self.parent_model = ModelBox(engine)
         self.name = QLineEdit(placeholderText=f"retrained-{datetime.date.today()}")
         self.minutes = QDoubleSpinBox(minimum=0.1, maximum=1440, decimals=1, value=10, suffix=" min")
         self.start_button = button("Retrain", self._start, "/mActionStart.svg")
@@ -81,7 +82,7 @@ class RetrainPage(QWidget):
         fields.add(row(self.add_review_button, self.add_folder_button))
         fields.add(self.advice)
         fields.add(self.sweep_button)
-        fields.add(ModelBox(engine), "Start from")
+        fields.add(self.parent_model, "Start from")
         fields.add(self.name, "New name")
         fields.add(self.minutes, "Time")
         fields.add(self.start_button)
@@ -92,6 +93,7 @@ class RetrainPage(QWidget):
         layout.addStretch(1)
         self.panel.busy_changed.connect(self._fields.setDisabled)
         engine.changed.connect(self._refresh)
+        self.parent_model.activated.connect(self._refresh)
         self.data.itemChanged.connect(self._refresh)
         self._refresh()
 
@@ -134,7 +136,7 @@ class RetrainPage(QWidget):
             if (untouched := list(filter(is_untouched, ticked))) and untouched != ticked:
                 names = ", ".join(Path(data.pop(path)).name for path in untouched)
                 self.panel.notes.say(f"Left out, as nothing is reviewed there yet: {names}.")
-            options = ["--model", self._engine.model["path"], "--minutes", f"{self.minutes.value():g}"]
+            options = ["--model", self.parent_model.currentData(), "--minutes", f"{self.minutes.value():g}"]
             for widget in (self.verdict, self.summary, self.table, self.switch_button):
                 widget.hide()
             self.plot.reset()
@@ -169,7 +171,7 @@ class RetrainPage(QWidget):
 
     def _refresh(self) -> None:
         if self.isVisible() and self._engine.models:
-            known = (entry["name"] for entry in self._engine.model["card"]["classes"])
+            known = (entry["name"] for entry in self.parent_model.chosen()["card"]["classes"])
             self._unchecked = unchecked_new_classes(self._ticked(), known)
         name = next(iter(self._unchecked), None)
         self.advice.say(_ADVICE.format(name) if name else "")

@@ -38,6 +38,11 @@ def test_review_retrain_switch_detect(dock, sample):
     assert dock.models.tree.currentItem().text(0) == "harbour-cars (in use)"
     assert dock.models.tree.currentItem().parent().text(0) == "fast"
 
+    open_tab(dock, "Retrain")
+    assert page.parent_model.currentText() == "harbour-cars"
+    QTest.keyClick(page.parent_model, Qt.Key.Key_F)
+    assert (page.parent_model.chosen()["name"], dock.engine.model["name"]) == ("fast", "harbour-cars")
+
     open_tab(dock, "Detect")
     dock.detect.form.add_to_review.setChecked(False)
     second = run(dock)
