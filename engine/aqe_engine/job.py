@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 import aqe_engine
+from aqe_engine.devices import choose_device
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.imagery.listing import files_read, list_rasters
 from aqe_engine.models.catalogue import find_model
@@ -22,7 +23,6 @@ from aqe_engine.search.area import Area
 from aqe_engine.search.finder import Finder
 from aqe_engine.search.journal import keep_journal
 from aqe_engine.search.plan import Plan, open_for, plan_search
-from aqe_engine.search.runner import choose_device
 from aqe_engine.search.stream import Search, run_plans
 from aqe_engine.search.workers import STREAMS, start_workers
 

@@ -10,7 +10,7 @@ from aqe_engine.imagery.listing import files_read
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.preview import MAX_SIDE_PX, check_picture_name, save_picture
+from aqe_engine.results.picture import MAX_SIDE_PX, check_picture_name, save_picture
 from aqe_engine.search.area import Area
 from aqe_engine.search.plan import open_for
 from aqe_engine.staging import check_output, staged

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
+from aqe_engine.cli.lean_import import import_engine
 from aqe_engine.cli.parameters import PATH, device_option, model_option, overwrite_option, precision_option
-from aqe_engine.cli.standby import import_engine
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, TILE_PX, parse_options
 

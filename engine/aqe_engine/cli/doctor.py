@@ -20,12 +20,12 @@ def doctor(console: Console) -> None:
     from importlib import resources
     from pathlib import Path
 
+    from aqe_engine.devices import choose_device, has_torch
     from aqe_engine.job import run_job
     from aqe_engine.models.catalogue import models_folder
     from aqe_engine.options import Options
     from aqe_engine.reporting import Reporter
     from aqe_engine.results.outputs import Outputs
-    from aqe_engine.search.runner import choose_device, has_torch
 
     gpu = None
     if choose_device("auto") == "cuda":

@@ -17,9 +17,9 @@ def models(console: Console) -> None:
         return
     import msgspec
 
+    from aqe_engine.devices import choose_device
     from aqe_engine.models.catalogue import default_name, listed_folders
     from aqe_engine.models.folder import open_model
-    from aqe_engine.search.runner import choose_device
 
     default, listed, lines = default_name(choose_device("auto")), [], []
     for name, folder in listed_folders().items():

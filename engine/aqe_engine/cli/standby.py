@@ -1,4 +1,4 @@
-"""Starting quickly: `aqe standby` pays for the imports before the user clicks."""
+"""`aqe standby`, which pays for the imports before the user clicks."""
 
 import importlib
 import json
@@ -6,16 +6,7 @@ import sys
 
 import click
 
-
-def import_engine() -> None:
-    """Import what a job needs, less pandas: pyogrio would load it unasked, which doubles a small job's time."""
-    hidden = [name for name in ("pandas", "geopandas", "pyarrow") if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        importlib.import_module("aqe_engine.job")
-    finally:
-        for name in hidden:
-            del sys.modules[name]
+from aqe_engine.cli.lean_import import import_engine
 
 
 @click.command(hidden=True)

@@ -14,7 +14,8 @@ from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.results.dota import DotaSink
-from aqe_engine.results.preview import PreviewSink, check_picture_name
+from aqe_engine.results.picture import check_picture_name
+from aqe_engine.results.preview import PreviewSink
 from aqe_engine.results.record import RecordSink
 from aqe_engine.results.sink import Sink
 from aqe_engine.results.vectors import check_can_hold, driver_for, holds_only_degrees, write_boxes

@@ -6,15 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array, corners
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.card import Card
+from aqe_engine.results.picture import MAX_SIDE_PX, save_picture
 from aqe_engine.results.sink import Sink
-from aqe_engine.staging import staged
 
-MAX_SIDE_PX = 4096
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
 _SUBPIXEL_BITS = 4
 _LEGEND_PX, _LEGEND_WIDTH_PX = 28, 480
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -28,17 +25,6 @@ _LEGEND = {
     "over 10": (255, 106, 31),
     "no angle": (199, 179, 224),
 }
-
-
-def check_picture_name(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise AqeError(f"{path.name} does not end in a picture format, such as .png or .jpg.")
-
-
-def save_picture(rgb: Array, path: Path) -> None:
-    # OpenCV cannot open every path on Windows, so Python does the writing.
-    with staged(path) as stand_in:
-        stand_in.write_bytes(cv2.imencode(path.suffix, rgb[..., ::-1])[1].tobytes())
 
 
 class PreviewSink(Sink):

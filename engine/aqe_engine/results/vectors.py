@@ -7,7 +7,8 @@ import pyogrio
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.ground import is_on_earth
-from aqe_engine.results.record import GEOPACKAGE_OPTIONS, query
+from aqe_engine.results.record import GEOPACKAGE_OPTIONS
+from aqe_engine.results.review_file import query
 
 DRIVERS = {
     ".gpkg": "GPKG",

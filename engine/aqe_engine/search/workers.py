@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 import rasterio
 
+from aqe_engine.devices import cores
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
-from aqe_engine.search.runner import cores
 
 T = TypeVar("T")
 

@@ -36,7 +36,7 @@ def ablate(
     """Run the paper's ablation on labelled data. Run it again to go on after a stop, or to add tables or seeds."""
     from msgspec.structs import replace
 
-    from aqe_engine.search.runner import choose_device, require_torch
+    from aqe_engine.devices import choose_device, require_torch
     from aqe_training.config import read_config
 
     require_torch("An ablation")

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
+from aqe_engine.cli.lean_import import import_engine
 from aqe_engine.cli.parameters import PATH, device_option, model_option, overwrite_option, precision_option
-from aqe_engine.cli.standby import import_engine
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, parse_options
 from aqe_engine.staging import check_output, staged
@@ -26,9 +26,9 @@ from aqe_engine.staging import check_output, staged
 def evaluate(console: Console, data: Path, report: Path | None, overwrite: bool, **given: Any) -> None:
     """Score a model on a review or a labelled folder: on its validation split, if it has one."""
     import_engine()
+    from aqe_engine.devices import choose_device
     from aqe_engine.models.card import class_key
     from aqe_engine.models.catalogue import find_model
-    from aqe_engine.search.runner import choose_device
     from aqe_training import evaluation
     from aqe_training.evaluation.tables import class_rows, summary_lines
     from aqe_training.labels import read_labels

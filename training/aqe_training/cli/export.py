@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from aqe_engine.cli.console import Console, with_console
+from aqe_engine.cli.lean_import import import_engine
 from aqe_engine.cli.parameters import PATH, overwrite_option
-from aqe_engine.cli.standby import import_engine
 
 
 @click.command()

@@ -30,9 +30,9 @@ def retrain(
     """Teach a model from reviews or labelled folders, keeping what it knows, and compare old with new."""
     limit = TimeLimit(60 * minutes)
 
+    from aqe_engine.devices import choose_device, require_torch
     from aqe_engine.models.catalogue import find_model
     from aqe_engine.options import parse_options
-    from aqe_engine.search.runner import choose_device, require_torch
     from aqe_training.labels import read_labels
 
     require_torch("Retraining")

@@ -30,8 +30,8 @@ def train(
     """Train a model on labelled data. Run it again to go on after a stop."""
     from msgspec.structs import replace
 
+    from aqe_engine.devices import require_torch
     from aqe_engine.reporting import Silence
-    from aqe_engine.search.runner import require_torch
     from aqe_training.config import read_config
 
     require_torch("Training")

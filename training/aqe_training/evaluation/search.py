@@ -8,6 +8,7 @@ import shapely
 from affine import Affine
 from msgspec.structs import replace
 
+from aqe_engine.devices import choose_device
 from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.view import View
@@ -16,7 +17,6 @@ from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter, Silence
 from aqe_engine.search.finder import Finder
 from aqe_engine.search.plan import Plan, open_for, plan_search
-from aqe_engine.search.runner import choose_device
 from aqe_engine.search.stream import run_plans
 from aqe_engine.search.workers import start_workers
 from aqe_training.sample import Sample

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
 from aqe_engine.results.outputs import naming_write_failures
-from aqe_engine.results.record import query, read_runs
+from aqe_engine.results.review_file import query, read_runs
 from aqe_engine.results.vectors import driver_for, write_boxes
 from aqe_engine.staging import check_output, staged
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import cv2
 import yaml
 
+from aqe_engine.devices import cores
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
-from aqe_engine.search.runner import cores
 from aqe_engine.staging import staged
 from aqe_training.export.chips import Chip, cut_chips
 from aqe_training.labels.annotation import Shape

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import distributed
 
-from aqe_engine.search.runner import choose_device
+from aqe_engine.devices import choose_device
 
 
 class Team(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.results.record import Run, query, read_runs
+from aqe_engine.results.review_file import Run, query, read_runs
 from aqe_training.labels.features import EXAMPLE_STATUSES, read_features
 from aqe_training.labels.vocabulary import Vocabulary
 

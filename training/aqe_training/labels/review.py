@@ -11,7 +11,7 @@ from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.record import Run
+from aqe_engine.results.review_file import Run
 from aqe_training.labels.decisions import EXAMPLE, UNKNOWN, WRONG, read_decisions
 from aqe_training.labels.features import boxes_in, on_grid
 from aqe_training.labels.windows import merged, without

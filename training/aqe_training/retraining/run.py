@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
+from aqe_engine.devices import choose_device
 from aqe_engine.models.card import write_card
 from aqe_engine.models.folder import CARD, Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
-from aqe_engine.search.runner import choose_device
 from aqe_engine.staging import staged
 from aqe_training.evaluation import evaluate
 from aqe_training.fitting.destination import refuse_existing_model
