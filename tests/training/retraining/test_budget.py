@@ -23,11 +23,11 @@ def test_a_slow_machine_decodes_and_judges_less_and_keeps_more_for_the_finish():
     idle, busy = budget(1), budget(4)
     assert [len(each.judged(pictures, Silence())) for each in (idle, busy)] == [240, 60]
     assert busy.decoded_gb == pytest.approx(idle.decoded_gb / 4)
-    assert [each.training_s(1, 1) for each in (idle, busy)] == [567, 528]
+    assert [each.training_s(1, 1) for each in (idle, busy)] == [568, 532]
 
 
 def test_branches_share_what_is_left_and_always_get_some_time():
-    assert [budget(1, left_s).training_s(2, 2) for left_s in (233, 0)] == [100, 30]
+    assert [budget(1, left_s).training_s(2, 2) for left_s in (232, 0)] == [100, 60]
 
 
 def test_threads_follow_the_cores_that_are_free_and_are_then_restored(monkeypatch):

@@ -167,6 +167,7 @@ def test_a_short_limit_ends_the_run_and_progress_gives_the_time_left(command, pl
     training = [event for event in events if event.get("stage") == "Training"]
     assert status == 0 and training[-1]["done"] == training[-1]["total"] and training[-1]["loss"] > 0
     assert training[-1]["seconds_left"] > 0  # writing and comparing are still to come
+    assert any("Allow more minutes" in event.get("message", "") for event in events)
 
 
 @pytest.mark.parametrize("boxes", [0, 1])

@@ -12,7 +12,6 @@ from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth
 from aqe_engine.imagery.listing import RASTER_SUFFIXES
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.imagery.source import Source
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.annotation import is_set
 from aqe_training.labels.features import (
@@ -89,7 +88,7 @@ def read_layers(path: Path, rasters: Rasters, report: Reporter) -> list[Sample]:
 
 
 def _grid(path: Path) -> Scene:
-    with own_grid(path, Source(str(path), None)) as scene:
+    with own_grid(path) as scene:
         return scene
 
 

@@ -27,8 +27,9 @@ def place_of(stem: str) -> str:
     return _DOTA_CROP.sub("", _ROBOFLOW_COPY.sub("", stem))
 
 
-def own_grid(image: str | Path, source: Source) -> Scene:
+def own_grid(image: str | Path, source: Source | None = None) -> Scene:
     """Return the grid that a sample without a view is read on, without the cost of choosing bands and a stretch."""
+    source = source or Source(str(image), None)
     gsd_m = max(source.pixel_m()) if source.crs else None
     return Scene(image, View((1,), gsd_m=gsd_m), source)
 

@@ -10,7 +10,6 @@ import shapely
 from aqe_engine.geometry.boxes import corners
 from aqe_engine.geometry.ground import is_on_earth
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.imagery.source import Source
 from aqe_engine.results.features import on_map
 from aqe_training.labels.picture import own_grid
 from aqe_training.sample import Sample
@@ -77,7 +76,7 @@ def _apart_from(val: list[Sample], train: list[Sample]) -> list[Sample]:
 
 
 def _grid(sample: Sample) -> Scene:
-    return sample.scene() if sample.view else own_grid(sample.path, Source(sample.path, None))
+    return sample.scene() if sample.view else own_grid(sample.path)
 
 
 def _labelled_ground(sample: Sample) -> shapely.Geometry:

@@ -10,14 +10,13 @@ import torch
 
 from aqe_engine.network.detector import Detector
 from aqe_engine.reporting import Reporter
-from aqe_training.fitting.threads import on_spare_cores
 from aqe_training.retraining.time_limit import TimeLimit
 from aqe_training.sample import Sample
 
-_PROBE_PX, _PROBES = 512, 10
-_MIN_TRAINING_SHARE = 0.1  # of the limit, however much of it starting and finishing take
+_PROBE_PX, _PROBES = 512, 9
+_MIN_TRAINING_SHARE = 0.2  # of the limit, however much of it starting and finishing take
 # On two idle cores, with one branch on `fast`:
-_USUAL_PROBE_S, _WRITING_S = 0.03, 13
+_USUAL_PROBE_S, _WRITING_S = 0.055, 12
 _JUDGED_PIXELS_A_SECOND, _MIN_JUDGED_PIXELS = 400_000, 2**24  # the comparison then takes about a tenth of the limit
 _DECODED_GB_A_SECOND, _MIN_DECODED_GB = 0.006, 0.1  # and decoding a twentieth
 
@@ -64,7 +63,9 @@ class Budget:
 
 @torch.no_grad()
 def slowness(network: Detector) -> float:
-    probe = torch.zeros(1, _PROBE_PX, _PROBE_PX, 3)
-    with on_spare_cores():
-        pass_s = statistics.median(timeit.repeat(lambda: network(probe), number=1, repeat=_PROBES))
+    """Time a network on one thread, as most of writing a model runs on one."""
+    probe, threads = torch.zeros(1, _PROBE_PX, _PROBE_PX, 3), torch.get_num_threads()
+    torch.set_num_threads(1)
+    pass_s = statistics.median(timeit.repeat(lambda: network(probe), number=1, repeat=_PROBES))
+    torch.set_num_threads(threads)
     return max(1, pass_s / _USUAL_PROBE_S)

@@ -9,12 +9,14 @@ import shapely
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners, from_polygons
-from aqe_engine.imagery.resolution import is_same_gsd
+from aqe_engine.imagery.resolution import suited_gsd
+from aqe_engine.imagery.view import View
 from aqe_engine.models.card import class_key
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Silence
 from aqe_engine.search.plan import open_for
+from aqe_training.labels.picture import own_grid
 from aqe_training.labels.split import hold_out
 from aqe_training.sample import Checked, LabelSet, Sample
 
@@ -36,7 +38,8 @@ def split(sets: Sequence[LabelSet], parent: Model) -> tuple[list[Sample], list[S
         )
     train, held_out = hold_out([sample for each, sample in usable if not each.val])
     train += [sample for each, sample in usable if each.val]
-    return [_as_seen_by(parent, sample) for sample in train], declared + held_out
+    views = {path: _view_for(parent, path) for path in {each.path for each in train if each.gsd_m and not each.view}}
+    return [_in_view(sample, views.get(sample.path)) for sample in train], declared + held_out
 
 
 def count_decisions(samples: Sequence[Sample]) -> int:
@@ -66,13 +69,19 @@ def _narrowed(sample: Sample, keys: set[str]) -> Sample:
     )
 
 
-def _as_seen_by(model: Model, sample: Sample) -> Sample:
-    """Return a sample at the resolution at which `aqe detect` will show its raster to the model."""
-    if sample.view or not sample.gsd_m:
-        return sample
-    with open_for(sample.path, model, Options(), Silence()) as scene:
-        view = scene.view
-    if not view.gsd_m or is_same_gsd(view.gsd_m, sample.gsd_m):
+def _view_for(model: Model, path: str) -> View | None:
+    """Return how `aqe detect` will show a raster to the model, or None, without decoding it, if not resampled."""
+    with own_grid(path) as grid:
+        own_m = grid.view.gsd_m
+    if not own_m or suited_gsd(path, own_m, model.card.gsd_m, Silence()) == own_m:
+        return None
+    with open_for(path, model, Options(), Silence()) as scene:
+        return scene.view
+
+
+def _in_view(sample: Sample, view: View | None) -> Sample:
+    """Return a sample at the resolution of `view`, unless it has a view of its own."""
+    if sample.view or not (view and view.gsd_m and sample.gsd_m):
         return sample
     scale = sample.gsd_m / view.gsd_m
     left, top, width, height = (round(edge * scale) for edge in sample.window)

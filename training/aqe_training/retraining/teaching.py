@@ -72,6 +72,11 @@ def teach(child: BranchedDetector, course: Course, budget: Budget, device: torch
             fitted = fit(objective, crops, config, Team(device), progress, early_step=_EARLY_STEP)
         except FitError as error:
             raise AqeError(f"{error.cause} Check the labels for stray boxes, or use --device cpu.") from error
+        if fitted.steps < _FEWEST_STEPS:
+            report.warning(
+                f"There was time for only {fitted.steps} steps, and learning takes {_FEWEST_STEPS} or more. "
+                "Allow more minutes for a better model."
+            )
         learnt, steps = objective.network, steps + fitted.steps
         learnt.load_state_dict(fitted.network.state_dict())
         if not is_new:
