@@ -1,11 +1,14 @@
 """NMS-AQ against its definition, and the rotated operators against mmcv's where that is installed."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aqe_engine.geometry import nms
 from aqe_engine.geometry.boxes import DETECTION, corners
 from aqe_engine.geometry.nms import leaders, rank
 from aqe_engine.geometry.overlap import rotated_iou
@@ -37,7 +40,8 @@ def test_suppression_is_greedy_within_each_class(seed, count, max_iou):
     for i in np.argsort(-ranks):
         if not clashes[i, expected].any():
             expected.append(i)
-    leader = leaders(boxes, ranks, groups, max_iou)
+    with patch.multiple(nms, _BOXES_AT_ONCE=16, _PAIRS_AT_ONCE=16):
+        leader = leaders(boxes, ranks, groups, max_iou)
     assert kept(leader) == sorted(expected)
     assert set(leader) == set(expected)
     assert clashes[np.arange(count), leader].all()

@@ -10,7 +10,7 @@ from aqe_engine.geometry.overlap import shared_area
 MAX_IOU = 0.1
 
 _INSIDE_SHARE = 0.7
-_PAIRS_AT_ONCE = 8192  # keeps the IoU's temporaries in the processor's cache
+_BOXES_AT_ONCE, _PAIRS_AT_ONCE = 2048, 8192  # which keep the temporaries in the processor's cache
 
 
 def rank(detections: Array, xi: float) -> Array:
@@ -26,34 +26,35 @@ def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px:
 
     A kept box of `whole_px` or longer also suppresses the worse ones that lie inside it: its parts.
     """
-    order = np.argsort(-ranks, kind="stable")
-    boxes = boxes[order]
+    # The boxes are left in their order, in which neighbours on the ground are mostly neighbours in memory.
+    best_first = np.argsort(-ranks, kind="stable")
+    place = np.empty_like(best_first)
+    place[best_first] = np.arange(len(boxes))
     # Two boxes of a given IoU share the least of the smaller one when they are of one size.
-    better, worse = _neighbours(boxes, groups[order], min(2 * max_iou / (1 + max_iou), _INSIDE_SHARE))
-    leader = np.arange(len(boxes))
+    a, b = _neighbours(boxes, groups, min(2 * max_iou / (1 + max_iou), _INSIDE_SHARE))
+    better = np.where(place[a] < place[b], a, b)
+    worse, leaders_place = a + b - better, place.copy()
     while len(better):
         is_waiting = np.zeros(len(boxes), bool)
         is_waiting[worse] = True
         is_open = is_waiting[better]
         kept, rival = better[~is_open], worse[~is_open]
         loses = _suppresses(boxes, kept, rival, max_iou, whole_px)
-        np.minimum.at(leader, rival[loses], kept[loses])
+        np.minimum.at(leaders_place, rival[loses], place[kept[loses]])
         is_waiting[rival[loses]] = False
         is_open = is_open & is_waiting[better] & is_waiting[worse]
         better, worse = better[is_open], worse[is_open]
-    in_given_order = np.empty_like(leader)
-    in_given_order[order] = order[leader]
-    return in_given_order
+    return best_first[leaders_place]
 
 
-def _neighbours(boxes: Array, groups: Array, share: float) -> tuple[Array, Array]:
-    """Return the pairs i < j of one group whose envelopes have more than `share` of the smaller box in common.
+def _neighbours(boxes: Array, groups: Array, share: float) -> Array:
+    """Return (2, n) pairs of one group whose envelopes have more than `share` of the smaller box in common.
 
     The index is a sweep from left to right along horizontal bands, which on a car park is several times as fast as a
     tree. A box is entered in every band that it touches, and a pair counts in the band where its overlap begins.
     """
     if not len(boxes):
-        return np.zeros(0, int), np.zeros(0, int)
+        return np.zeros((2, 0), int)
     left, top, right, bottom = (envelopes(boxes) - np.tile(boxes[:, :2].min(0), 2)).T.copy()
     areas = boxes[:, 2] * boxes[:, 3]
     band_px = max(2 * (bottom - top).mean(), 1)
@@ -64,13 +65,17 @@ def _neighbours(boxes: Array, groups: Array, share: float) -> tuple[Array, Array
     offset = (band * (groups.max() + 1) + groups[box]) * (right.max() - left.min() + 1)
     order = np.argsort(offset + left[box])
     box, offset, begins_here = box[order], offset[order], (band == first[box])[order]
-    a, b = _ranges(np.arange(1, len(box) + 1), np.searchsorted(offset + left[box], offset + right[box], "right"))
     left, top, right, bottom, least = (each[box] for each in (left, top, right, bottom, share * areas))
-    height = np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b])
-    is_pair = (np.minimum(right[a], right[b]) - left[b]) * height > np.minimum(least[a], least[b])
-    is_pair &= begins_here[a] | begins_here[b]
-    i, j = box[a[is_pair]], box[b[is_pair]]
-    return np.minimum(i, j), np.maximum(i, j)
+    stops, pairs = np.searchsorted(offset + left, offset + right, "right"), []
+    for start in range(0, len(box), _BOXES_AT_ONCE):
+        part = np.arange(start, min(start + _BOXES_AT_ONCE, len(box)))
+        a, b = _ranges(part + 1, stops[part])
+        a += start
+        height = np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b])
+        is_pair = (np.minimum(right[a], right[b]) - left[b]) * height > np.minimum(least[a], least[b])
+        is_pair &= begins_here[a] | begins_here[b]
+        pairs.append((box[a[is_pair]], box[b[is_pair]]))
+    return np.concatenate(pairs, 1)
 
 
 def _ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
