@@ -81,3 +81,12 @@ def test_labels_export_and_evaluation_need_no_torch():
     ]
     program = f"import sys, {', '.join(f'aqe_training.{name}' for name in modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).strip() == "False"
+
+
+def test_the_plugin_spells_classes_by_the_engines_rule_which_it_cannot_import():
+    def rule(path):
+        tree = ast.parse((ROOT / path).read_text(encoding="utf-8"))
+        (function,) = (node for node in tree.body if getattr(node, "name", "") == "class_key")
+        return ast.unparse(function.body[1:])
+
+    assert rule("aqe_plugin/review/core/records.py") == rule("engine/aqe_engine/models/card.py") != ""
