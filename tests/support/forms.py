@@ -105,7 +105,7 @@ def rpcs(ground, path):
 
 
 def palette(ground, path):
-    picture = Image.fromarray(ground.in_bytes().values.transpose(1, 2, 0)).quantize()
+    picture = Image.fromarray(ground.in_bytes().values.transpose(1, 2, 0)).quantize(method=Image.Quantize.MEDIANCUT)
     colours = dict(enumerate(np.reshape(picture.getpalette(), (-1, 3)).tolist()))
     return ground.having(np.array(picture)[None]).write(f"{path}.tif", palette=colours, photometric="palette")
 
