@@ -1,6 +1,9 @@
 """The int8 network stays close to the float one."""
 
+from unittest.mock import Mock
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -62,3 +65,18 @@ def test_int8_finds_the_boxes_that_float32_does(source, pictures, tmp_path):
     assert is_shown.sum() > 50
     assert np.abs(quick[is_shown, 9:].max(1) - exact[is_shown, 9:].max(1)).mean() < 0.03
     assert rotated_iou(quick[is_shown, 3:8], exact[is_shown, 3:8]).mean() > 0.92
+
+
+@pytest.mark.parametrize("job", ["detecting", "quantising"])
+def test_telemetry_is_off_before_any_graph_is_opened(job, pictures, tmp_path, monkeypatch):
+    calls = Mock()
+    calls.open.side_effect = InterruptedError
+    monkeypatch.setattr(onnxruntime, "disable_telemetry_events", calls.opt_out)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", calls.open)
+    model = find_model("fast")
+    with pytest.raises(InterruptedError):
+        if job == "detecting":
+            OnnxRunner(model.onnx("int8"), 1, 1)
+        else:
+            export_int8(load_network(model), tmp_path / "int8.onnx", pictures[:1])
+    assert [name for name, *_ in calls.mock_calls] == ["opt_out", "open"]

@@ -11,7 +11,7 @@ from support.places import ROOT
 # A module may import from its own layer and from those before it.
 ENGINE_LAYERS = [
     {"errors", "reporting"},
-    {"staging", "options", "devices", "geometry"},
+    {"staging", "options", "devices", "onnx_session", "geometry"},
     {"imagery", "models"},
     {"network"},
     {"search", "results"},

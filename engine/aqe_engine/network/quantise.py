@@ -13,7 +13,6 @@ from typing import Any, cast
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnxruntime import quantization
 from torch import Tensor, nn
@@ -26,6 +25,7 @@ from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.export import export_onnx
 from aqe_engine.network.rounding import LEVELS, input_moments, rounded
 from aqe_engine.network.weights import fold_batch_norm
+from aqe_engine.onnx_session import open_session
 from aqe_engine.staging import staged
 
 _TRUNK = ("backbone", "neck", "tower")
@@ -169,7 +169,7 @@ def _ranges(
     """
     probed = copy.deepcopy(graph)
     probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
-    session = onnxruntime.InferenceSession(probed.SerializeToString(), providers=["CPUExecutionProvider"])
+    session = open_session(probed.SerializeToString())
     reach = np.array([[(-a.min(), a.max()) for a in session.run(tensors, _feed(picture))] for picture in pictures])
     headroom = np.array([[_BACKBONE_HEADROOM if "backbone" in name else _HEADROOM] for name in tensors])
     reach = np.minimum(reach.max(0), headroom * np.median(reach, axis=0)).clip(0)

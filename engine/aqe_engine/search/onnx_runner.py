@@ -9,6 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, I
 
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.onnx_session import open_session
 
 
 class OnnxRunner:
@@ -20,7 +21,7 @@ class OnnxRunner:
         options.enable_mem_pattern = False  # it would hold a second set of buffers, for no gain in speed
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # readers need the idle time
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = open_session(path, options)
         except (Fail, InvalidArgument, InvalidGraph, InvalidProtobuf) as error:
             raise AqeError(f"{path} is damaged. Copy the model again.") from error
         self._turns = threading.Semaphore(streams)
