@@ -1,5 +1,6 @@
 """Write a result out of sight and move it into place, so that a failure never leaves half of one."""
 
+import errno
 import re
 import secrets
 import shutil
@@ -45,10 +46,11 @@ def _refuse_input(path: Path, inputs: Iterable[str | Path | None]) -> None:
 
 def refuse_unwritable(path: Path) -> None:
     """Raise now, and not after hours of work, if nothing can be written where `path` belongs."""
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    path = path.resolve()
+    folder = next(parent for parent in path.parents if parent.exists())
     try:
-        with _scratch_in(folder):
-            pass
+        with _scratch_in(folder) as scratch:
+            _try_names(path.relative_to(folder), scratch)
     except OSError as error:
         raise AqeError(f"Nothing can be written in {folder} ({error.strerror}). Choose another place.") from error
     _refuse_held(path)
@@ -86,6 +88,16 @@ def _scratch_in(parent: Path) -> Iterator[Path]:
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _try_names(names: Path, scratch: Path) -> None:
+    """As folders, since on Windows a file named `12:30.csv` would be written, but as a hidden stream of a file `12`."""
+    try:
+        Path(f"{scratch}/{names}").mkdir(parents=True)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTDIR, errno.ENOENT):
+            raise
+        raise AqeError(f'This disk does not allow the name {names}. Shorten it, or leave out any of :?*"<>|') from error
 
 
 def _refuse_held(path: Path) -> None:

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from functools import partial
 
 import pytest
 import shapely
@@ -17,6 +16,7 @@ from aqe_engine.cli.console import JsonConsole
 from aqe_engine.search.finder import Finder
 from support.command import aqe, fails, succeeds
 from support.matching import layer
+from support.places import needs_posix
 from support.rasters import sample
 
 
@@ -48,9 +48,9 @@ def undisturbed(job, tmp_path_factory):
 @contextmanager
 def running_until(share, *arguments):
     """Yield the process of a job once it has reported that share of its work as done."""
-    command = [sys.executable, "-m", "aqe_engine", *arguments, "--json"]
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
+    heed_ctrl_c = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # background jobs do not
+    command = [sys.executable, "-c", f"{heed_ctrl_c}; from aqe_engine.cli import main; main()", *arguments, "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             events = map(json.loads, process.stdout)
             next(e for e in events if e["event"] == "progress" and e["done"] >= share * e["total"])
@@ -80,6 +80,7 @@ def test_killed_at_random_points_and_resumed(job, undisturbed, tmp_path, monkeyp
     assert resumed < 0.8 * (len(searched) - resumed)
 
 
+@needs_posix
 def test_ctrl_c_keeps_the_work_and_a_second_run_is_locked_out(job, undisturbed, tmp_path):
     with running_until(0.05, *job, path := tmp_path / "a.gpkg") as process:
         process.send_signal(signal.SIGSTOP)
@@ -119,6 +120,7 @@ def test_work_on_an_area_that_changed_under_its_files_date_is_not_reused(tmp_pat
     assert resumed["counts"] == fresh["counts"] != {}
 
 
+@needs_posix
 def test_a_cluster_that_loses_a_worker(job, undisturbed, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     quiet = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": "CRITICAL", "local_directory": tmp_path}

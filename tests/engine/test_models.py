@@ -132,3 +132,12 @@ def test_standby_runs_the_command_that_it_is_handed(tmp_path):
     line = json.dumps(["detect", str(SAMPLE), "-o", str(tmp_path / "é.geojson"), "--json"]).encode()
     output = subprocess.check_output([sys.executable, "-m", "aqe_engine", "standby"], input=line, timeout=60)
     assert json.loads(output.splitlines()[-1])["output"] == str(tmp_path / "é.geojson")
+
+
+def test_a_windows_without_the_cpp_runtime_is_told_what_to_install(tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("raise ImportError('DLL load failed while importing it')")
+    line = json.dumps(["doctor", "--json"]).encode()
+    command = [sys.executable, "-m", "aqe_engine", "standby"]
+    ended = subprocess.run(command, input=line, capture_output=True, cwd=tmp_path, timeout=60)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+    assert "Visual C++ Redistributable" in json.loads(ended.stdout)["message"]

@@ -1,5 +1,6 @@
 """Bad input gets a message that names the cause, and nothing is lost or overwritten."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from aqe_engine.cli import main
 from aqe_engine.results.record import RecordSink
 from support.command import fails, succeeds
 from support.matching import layer
-from support.places import SAMPLE
+from support.places import SAMPLE, needs_posix
 from support.rasters import noise, sample, write_vrt
 
 
@@ -132,6 +133,20 @@ def test_two_rasters_of_one_stem_do_not_share_a_dota_file(tmp_path):
     assert "small-vehicle" in (tmp_path / "dota/a.txt").read_text()
 
 
+@pytest.mark.parametrize("name", ["12:30.gpkg", "cars?.gpkg", "12:30/cars.gpkg"])
+def test_a_name_that_the_disk_does_not_allow_is_refused_before_the_work(name, tmp_path, monkeypatch):
+    def as_on_a_memory_stick(path, *arguments, mkdir=os.mkdir):
+        if set(":?") & set(str(path)):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        mkdir(path, *arguments)
+
+    if os.name == "posix":
+        monkeypatch.setattr(os, "mkdir", as_on_a_memory_stick)
+    assert "does not allow the name" in fails("new", SAMPLE, "-o", name)
+    assert contents(tmp_path) == {}
+
+
+@needs_posix
 def test_a_name_in_an_old_encoding_is_a_message(tmp_path):
     noise().write(tmp_path / "a.tif").rename(os.fsdecode(b"caf\xe9.tif"))
     assert "Rename the file" in fails("detect", tmp_path, "-o", "a.gpkg")

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _INTERRUPTED = 130
 _PROGRESS_INTERVAL_S = 0.1
+_NO_RUNTIME = (
+    "Windows could not load one of the engine's libraries. They need the latest Microsoft Visual C++ Redistributable: "
+    "install it from https://aka.ms/vs/17/release/vc_redist.x64.exe and try again."
+)
 
 
 class Console(Reporter):
@@ -103,6 +107,11 @@ def with_console(command: Callable[..., None]) -> Callable[..., None]:
         except (AqeError, OSError) as error:
             is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             console.error("The disk is full. Free some space and run again." if is_full else str(error))
+            sys.exit(1)
+        except ImportError as error:
+            if "DLL load failed" not in str(error):
+                raise
+            console.error(f"{_NO_RUNTIME} ({error})")
             sys.exit(1)
         except KeyboardInterrupt:
             console.error("Stopped.")

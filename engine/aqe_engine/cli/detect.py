@@ -13,13 +13,14 @@ from aqe_engine.cli.parameters import PATH, device_option, model_option, overwri
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, TILE_PX, parse_options
 
+_GSD_HELP = "Read at this many metres a pixel. For a raster without a CRS, give the size of its own pixels."
 _area_option = click.option("--area", metavar="VECTOR", help="Only within this file's polygons.")
 
 
 def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         overwrite_option,
-        click.option("--gsd", type=float, metavar="M", help="Metres a pixel to read at; of a picture, its own."),
+        click.option("--gsd", type=float, metavar="M", help=_GSD_HELP),
         click.option("--crs", metavar="CRS", help="The raster's CRS, where its own is missing or wrong."),
         click.option("--bands", metavar="R,G,B", help="Three bands, or one, counted from 1. [default: by their tags]"),
         model_option,

@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+from contextlib import suppress
 
 import click
 
@@ -13,7 +14,8 @@ from aqe_engine.cli.lean_import import import_engine
 @click.pass_context
 def standby(context: click.Context) -> None:
     """Load the libraries, then run the one command that arrives on standard input as a JSON list of arguments."""
-    import_engine()
-    importlib.import_module("aqe_engine.search.onnx_runner")
+    with suppress(ImportError):  # the command will meet it again, and can report it
+        import_engine()
+        importlib.import_module("aqe_engine.search.onnx_runner")
     if line := sys.stdin.buffer.readline().strip():
         context.find_root().command.main(json.loads(line), "aqe")
