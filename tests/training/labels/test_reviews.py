@@ -1,6 +1,7 @@
 """What a review and a polygon layer teach, and how their ground is split."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -138,7 +139,7 @@ def test_a_polygon_layer_labels_the_blocks_that_it_lies_in(raster, name, crs):
 def test_a_folder_may_have_any_name(review, raster, tmp_path):
     review.box(A, "ship", "added")
     files = [review.path, write_layer(tmp_path / "town.geojson", [A], label=["ship"]), raster]
-    (folder := tmp_path / "São Tomé! a;b #1 50%?").mkdir()
+    (folder := tmp_path / ("São Tomé! a;b #1 50%" + "?" * (os.name == "posix"))).mkdir()
     for path in [file.rename(folder / file.name) for file in files][:2]:
         assert_boxes(boxes_on_scene(read(path)), [("ship", A)])
 
