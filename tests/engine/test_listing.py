@@ -55,7 +55,7 @@ def test_gdal_names_are_recorded_so_that_they_open_from_anywhere(tmp_path):
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.write(noise().write("a.tif"))
     rasterio.shutil.copy("a.tif", "city.gpkg", driver="GPKG", RASTER_TABLE="RGB")
-    expected = [f"/vsizip/{tmp_path.as_posix()}/a.zip/a.tif", f"GPKG:{tmp_path.as_posix()}/city.gpkg:RGB"]
+    expected = [f"/vsizip/{tmp_path.as_posix()}/a.zip/a.tif", f"GPKG:{tmp_path / 'city.gpkg'}:RGB"]
     assert searched("/vsizip/a.zip/a.tif", "GPKG:city.gpkg:RGB") == expected == searched(*expected)
     assert "Cannot find table 'NIR'" in fails("detect", "GPKG:city.gpkg:NIR", "-o", "b.gpkg")
     assert "Unzip it" in fails("detect", "a.zip", "-o", "b.gpkg")

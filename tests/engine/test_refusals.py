@@ -136,12 +136,11 @@ def test_two_rasters_of_one_stem_do_not_share_a_dota_file(tmp_path):
 @pytest.mark.parametrize("name", ["12:30.gpkg", "cars?.gpkg", "12:30/cars.gpkg"])
 def test_a_name_that_the_disk_does_not_allow_is_refused_before_the_work(name, tmp_path, monkeypatch):
     def as_on_a_memory_stick(path, *arguments, mkdir=os.mkdir):
-        if set(":?") & set(str(path)):
+        if set(":?") & set("".join(Path(path).parts[1:])):
             raise OSError(errno.EINVAL, "Invalid argument")
         mkdir(path, *arguments)
 
-    if os.name == "posix":
-        monkeypatch.setattr(os, "mkdir", as_on_a_memory_stick)
+    monkeypatch.setattr(os, "mkdir", as_on_a_memory_stick)
     assert "does not allow the name" in fails("new", SAMPLE, "-o", name)
     assert contents(tmp_path) == {}
 
