@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -21,7 +20,7 @@ from support.command import aqe, fails, succeeds
 from support.forms import FORMS, moved
 from support.matching import layer, read_dota
 from support.models import copy_of_fast
-from support.places import SAMPLE, needs_posix
+from support.places import QUESTION_MARK, SAMPLE, needs_posix
 from support.rasters import sample
 
 FIELDS = ["class", "score", "angle_quality", "angle_sigma_deg", "azimuth_deg", "length_m", "width_m", "status", "run"]
@@ -142,15 +141,14 @@ def test_awkward_class_names_and_paths_stay_text(tmp_path):
     folder = tmp_path / "it's 100% #1 & [more]; ok!"
     folder.mkdir()
     model = copy_of_fast(folder / "model", {"small-vehicle": AWKWARD})
-    query = "?" if os.name == "posix" else ""
-    raster = sample().write(folder / f"=a'b!c;d{query}e#f.tif")
+    raster = sample().write(folder / f"=a'b!c;d{QUESTION_MARK}e#f.tif")
     only = '"' + AWKWARD.replace('"', '""') + '"'
-    for name in ("o'ut!.gpkg", "o;ut.geojson", f"o{query}ut.kml", "=out.csv"):
+    for name in ("o'ut!.gpkg", "o;ut.geojson", f"o{QUESTION_MARK}ut.kml", "=out.csv"):
         result = succeeds("detect", raster, "-o", folder / name, "--model", model, "--classes", only)
         assert list(result["counts"]) == [AWKWARD]
     assert read_runs(folder / "o'ut!.gpkg")[1].source == str(raster)
     assert json.loads((folder / "o;ut.geojson").read_bytes())["features"][0]["properties"]["class"] == AWKWARD
-    assert b"&lt;b&gt;&amp;" in (folder / f"o{query}ut.kml").read_bytes()
+    assert b"&lt;b&gt;&amp;" in (folder / f"o{QUESTION_MARK}ut.kml").read_bytes()
     with (folder / "=out.csv").open(encoding="utf-8-sig") as file:
         assert {row["class"] for row in csv.DictReader(file)} == {f"'{AWKWARD}"}
 

@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = ROOT / "resources" / "sample" / "rotterdam.tif"
+QUESTION_MARK = "?" if os.name == "posix" else ""  # Windows allows none in a file's name
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses signals, limits or names that Windows lacks")
 
 

@@ -1,7 +1,6 @@
 """What a review and a polygon layer teach, and how their ground is split."""
 
 import json
-import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -16,6 +15,7 @@ from aqe_engine.reporting import Reporter, Silence
 from aqe_training.labels import read_labels
 from aqe_training.labels.split import hold_out
 from support.command import succeeds
+from support.places import QUESTION_MARK
 from support.rasters import HALF_METRE, UTM, Ground, noise
 from support.reviews import Reviewing, assert_boxes, boxes_on_scene, checked_at, polygon
 
@@ -139,7 +139,7 @@ def test_a_polygon_layer_labels_the_blocks_that_it_lies_in(raster, name, crs):
 def test_a_folder_may_have_any_name(review, raster, tmp_path):
     review.box(A, "ship", "added")
     files = [review.path, write_layer(tmp_path / "town.geojson", [A], label=["ship"]), raster]
-    (folder := tmp_path / ("São Tomé! a;b #1 50%" + "?" * (os.name == "posix"))).mkdir()
+    (folder := tmp_path / f"São Tomé! a;b #1 50%{QUESTION_MARK}").mkdir()
     for path in [file.rename(folder / file.name) for file in files][:2]:
         assert_boxes(boxes_on_scene(read(path)), [("ship", A)])
 
