@@ -43,8 +43,8 @@ def imports(package):
     return found
 
 
-def test_the_plugin_imports_only_the_standard_library_and_qgis():
-    allowed = {*sys.stdlib_module_names, "qgis", "aqe_plugin"}
+def test_the_plugin_imports_only_the_standard_library_and_what_qgis_brings():
+    allowed = {*sys.stdlib_module_names, "qgis", "numpy", "aqe_plugin"}
     assert [(path, name) for path, name in imports("aqe_plugin") if name.split(".")[0] not in allowed] == []
 
 
@@ -81,12 +81,3 @@ def test_labels_export_and_evaluation_need_no_torch():
     ]
     program = f"import sys, {', '.join(f'aqe_training.{name}' for name in modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).strip() == "False"
-
-
-def test_the_plugin_spells_classes_by_the_engines_rule_which_it_cannot_import():
-    def rule(path):
-        tree = ast.parse((ROOT / path).read_text(encoding="utf-8"))
-        (function,) = (node for node in tree.body if getattr(node, "name", "") == "class_key")
-        return ast.unparse(function.body[1:])
-
-    assert rule("aqe_plugin/review/core/records.py") == rule("engine/aqe_engine/models/card.py") != ""

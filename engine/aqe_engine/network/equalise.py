@@ -5,15 +5,12 @@ network computes exactly what it did before.
 """
 
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.network.dense import DenseDetector
-
-Layer = TypeVar("Layer", bound=nn.Module)
 
 _MOST_DOUBLINGS = 4
 # How much of the gap to close. A depthwise reader has a scale for each channel, so its weights lose nothing.
@@ -74,5 +71,5 @@ def _channel_sets(network: DenseDetector) -> list[_Channels]:
     return sets
 
 
-def _layers(module: nn.Module, kind: type[Layer]) -> list[Layer]:
+def _layers[Layer: nn.Module](module: nn.Module, kind: type[Layer]) -> list[Layer]:
     return [each for each in module.modules() if isinstance(each, kind)]

@@ -5,15 +5,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import rasterio
 
 from aqe_engine.devices import cores
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
-
-T = TypeVar("T")
 
 STREAMS = min(cores(), 4)
 """Tiles in the network at once on a CPU. Each holds its activations, so this bounds memory."""
@@ -45,7 +43,7 @@ def _threads(device: str) -> Iterator[Workers]:
         pool.shutdown(cancel_futures=True)
 
 
-def ahead(items: Iterable[T], count: int) -> Iterator[T]:
+def ahead[T](items: Iterable[T], count: int) -> Iterator[T]:
     """Yield `items` in order while drawing `count` further ones, which keeps that many tasks in flight."""
     drawn: deque[T] = deque()
     for item in items:

@@ -57,7 +57,7 @@ class Crops:
             order = np.random.default_rng([*turn, 1]).permutation(len(self.samples))
             count = max(1, int((self._areas[order].cumsum() <= self._held_share * self._areas.sum()).sum()))
             self.__dict__.pop("_atlas", None)  # free the old one first
-            self._atlas = Atlas([self.samples[index] for index in order[:count]], self.card, self.device)
+            self._atlas = Atlas([self.samples[index] for index in order[:count].tolist()], self.card, self.device)
             self._weights, self._held = object_weights(self._atlas), turn
 
     def _resample(self, placements: Placements) -> Tensor:

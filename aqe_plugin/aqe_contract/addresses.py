@@ -1,0 +1,30 @@
+"""Keeping the secrets in a raster's address out of files, messages and logs."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import unquote
+
+# GDAL's own form of an address, whose options may hold headers, cookies and a proxy's password.
+_VSICURL_OPTIONS = re.compile(r"/vsicurl\?(?:\S*?&)?url=([^&\s]+)\S*?(?=[.,:;)'\"]*(?:\s|$))")
+_LOGIN = re.compile(r"(?<=://)[^/?#\s]*@")
+_QUERY = re.compile(r"(://[^?#\s]*)[?#][^\s}\"]*?(?=[.,:;)']*(?:[\s}\"]|$))")
+_QGIS_OPTION = re.compile(r"\|credential:[^|\s]*|[|\s]authcfg='?\w+'?")
+_PASSWORD = re.compile(r"\b(password|pwd|api_key|token)=('[^']*'|[^\s,;]*)", re.IGNORECASE)
+
+
+def redacted(text: str) -> str:
+    """Return a raster's name, or a message that quotes some, without logins, signatures and passwords.
+
+    The whole query of an address goes, since nothing tells a signature from any other parameter.
+    """
+    text = _VSICURL_OPTIONS.sub(lambda match: f"/vsicurl/{unquote(match[1])}", text)
+    text = _LOGIN.sub("", text)
+    text = _QUERY.sub(r"\1", text)
+    text = _QGIS_OPTION.sub("", text)
+    return _PASSWORD.sub(r"\1=", text) if re.search(r"\b[A-Za-z]{2,}:", text) else text
+
+
+def file_name(source: str) -> str:
+    """Return the last part of a path or an address, from any system, without its secrets."""
+    return re.split(r"[\\/]", redacted(source).rstrip("\\/"))[-1]

@@ -1,0 +1,53 @@
+"""The layers and fields of a review GeoPackage. docs/formats.md says what each means."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+FORMAT_VERSION = 1
+
+DETECTIONS = "detections"
+CANDIDATES = "candidates"
+ORIGINALS = "originals"
+CHECKED_AREAS = "checked_areas"
+UNSEARCHED = "unsearched"
+RUNS = "runs"
+
+UNREVIEWED = "unreviewed"
+ACCEPTED = "accepted"
+CORRECTED = "corrected"
+REJECTED = "rejected"
+ADDED = "added"
+STATUSES = (UNREVIEWED, ACCEPTED, CORRECTED, REJECTED, ADDED)
+EXAMPLE_STATUSES = (ACCEPTED, CORRECTED, ADDED)
+"""Those of a box that an analyst vouches for."""
+
+# Why ground is in `unsearched`.
+OUTSIDE_AREA = "outside the area"
+NO_IMAGERY = "no imagery"
+NOT_DETECTED = "not detected"
+
+
+class Field(NamedTuple):
+    """A column of a box. `short_name` is for shapefiles, whose names have ten letters at most."""
+
+    name: str
+    type: type
+    short_name: str = ""
+
+
+BOX_FIELDS = (
+    Field("class", str),
+    Field("score", float),
+    Field("angle_quality", float, "quality"),
+    Field("angle_sigma_deg", float, "sigma_deg"),
+    Field("azimuth_deg", float, "azimuth"),
+    Field("length_m", float),
+    Field("width_m", float),
+    Field("status", str),
+    Field("run", int),
+)
+"""The product's own columns in the three layers of boxes. Any other but `fid` and `geom` is the analyst's."""
+
+BOX_COLUMNS = ("geom", *(field.name for field in BOX_FIELDS))
+"""What a box takes with it from one layer to another."""
