@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shutil
 
+from aqe_contract import error_codes
 from aqe_engine.errors import AqeError
 
 
@@ -17,7 +18,9 @@ def has_torch() -> bool:
 
 def require_torch(purpose: str) -> None:
     if not has_torch():
-        raise AqeError(f"{purpose} needs torch. Install this package again with its [torch] extra.")
+        raise AqeError(
+            f"{purpose} needs torch. Install this package again with its [torch] extra.", error_codes.NEEDS_TORCH
+        )
 
 
 def choose_device(asked: str) -> str:
@@ -29,7 +32,8 @@ def choose_device(asked: str) -> str:
     if asked == "auto":
         return "cuda" if _computes("cuda") else "cpu"
     if not _computes(asked):
-        raise AqeError(f"torch finds no {asked} device that it can use here. Use --device cpu, or see `aqe doctor`.")
+        message = f"torch finds no {asked} device that it can use here. Use --device cpu, or see `aqe doctor`."
+        raise AqeError(message, error_codes.DEVICE_FAILED)
     return asked
 
 

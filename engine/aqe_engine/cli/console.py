@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from aqe_contract import error_codes
+from aqe_contract.addresses import redacted
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
 
@@ -47,12 +49,12 @@ class Console(Reporter):
         self._bar.update(self._stages[stage], completed=done, total=total, description=text)
 
     def note(self, message: str) -> None:
-        print(message, file=sys.stderr)
+        print(redacted(message), file=sys.stderr)
 
     def warning(self, message: str) -> None:
         self.note(f"Warning: {message}")
 
-    def error(self, message: str) -> None:
+    def error(self, message: str, code: str) -> None:
         self.close()
         self.note(f"Error: {message}")
 
@@ -71,22 +73,24 @@ class Console(Reporter):
 class JsonConsole(Console):
     """Talks to a program, in the events of docs/formats.md."""
 
-    _last_stage, _last_progress_s = "", 0.0
+    _last_stage = ""
+    _last_progress_s = 0.0
 
     def progress(self, stage: str, done: float, total: float, **figures: float) -> None:
         is_milestone = stage != self._last_stage or done >= total
         if is_milestone or time.monotonic() - self._last_progress_s > _PROGRESS_INTERVAL_S:
-            self._last_stage, self._last_progress_s = stage, time.monotonic()
+            self._last_stage = stage
+            self._last_progress_s = time.monotonic()
             self._emit("progress", stage=stage, done=done, total=total, **figures)
 
     def note(self, message: str) -> None:
-        self._emit("note", message=message)
+        self._emit("note", message=redacted(message))
 
     def warning(self, message: str) -> None:
-        self._emit("warning", message=message)
+        self._emit("warning", message=redacted(message))
 
-    def error(self, message: str) -> None:
-        self._emit("error", message=message)
+    def error(self, message: str, code: str) -> None:
+        self._emit("error", message=redacted(message), code=code)
 
     def result(self, text: str, **facts: Any) -> None:
         self._emit("result", **facts)
@@ -104,17 +108,22 @@ def with_console(command: Callable[..., None]) -> Callable[..., None]:
         console = JsonConsole() if as_json else Console()
         try:
             command(console, **arguments)
-        except (AqeError, OSError) as error:
-            is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            console.error("The disk is full. Free some space and run again." if is_full else str(error))
+        except AqeError as error:
+            console.error(str(error), error.code)
+            sys.exit(1)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                console.error("The disk is full. Free some space and run again.", error_codes.DISK_FULL)
+            else:
+                console.error(str(error), error_codes.FAILED)
             sys.exit(1)
         except ImportError as error:
             if "DLL load failed" not in str(error):
                 raise
-            console.error(f"{_NO_RUNTIME} ({error})")
+            console.error(f"{_NO_RUNTIME} ({error})", error_codes.FAILED)
             sys.exit(1)
         except KeyboardInterrupt:
-            console.error("Stopped.")
+            console.error("Stopped.", error_codes.INTERRUPTED)
             sys.exit(_INTERRUPTED)
         finally:
             console.close()

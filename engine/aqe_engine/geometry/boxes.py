@@ -14,6 +14,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+X, Y, W, H, THETA = range(5)
+CENTRE = slice(X, Y + 1)
+SIDES = slice(W, H + 1)
+"""A box's columns, as in `boxes[..., THETA]`, for arrays and tensors alike."""
+
 DETECTION = np.dtype([("box", "f8", 5), ("label", "i4"), ("score", "f4"), ("sigma_rad", "f4")])
 """A found object; `label` indexes the model's classes. Sets of detections are plain arrays of this type."""
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
 
 FORMAT_VERSION = 1
@@ -67,6 +68,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     training: str = ""
     terms: str = ""
     scores: dict[str, float] = {}
+    scored_on: str = ""
     parent: Parent | None = None
 
     @property
@@ -83,11 +85,6 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
 
 class _Versioned(msgspec.Struct):
     format_version: int
-
-
-def class_key(name: str) -> str:
-    """Return what two spellings of one class share: `Small vehicle`, `small_vehicle` and `small-vehicle` match."""
-    return "-".join(name.casefold().replace("_", " ").split())
 
 
 def read_card(path: Path) -> Card:

@@ -17,6 +17,20 @@ class Prediction(NamedTuple):
     references: Tensor  # (N, R, 3 or more): the x, y and scale, in pixels, that each row's code is relative to
 
 
+class Selection(NamedTuple):
+    """The K rows of a prediction that may be objects, decoded."""
+
+    image: Tensor  # (K,) the row's image in the batch
+    anchor: Tensor  # (K, 2) the x and y that the row's code is relative to
+    box: Tensor  # (K, 5)
+    sigma_rad: Tensor  # (K,)
+    scores: Tensor  # (K, classes)
+
+    def packed(self) -> Tensor:
+        """Return the parts side by side, as the one output of a model's ONNX files."""
+        return torch.cat([self.image[:, None].float(), self.anchor, self.box, self.sigma_rad[:, None], self.scores], 1)
+
+
 class BoxCode(Protocol):
     """How a row of `width` numbers spells a box and the spread of its angle."""
 
@@ -45,15 +59,12 @@ class Detector(nn.Module):
         """Return the (N, 3, H, W) input that ImageNet backbones expect, channels last in memory."""
         return ((pixels.to(self.mean.dtype) - self.mean) / self.std).permute(0, 3, 1, 2)
 
-    def select(self, prediction: Prediction, min_score: Tensor) -> Tensor:
-        """Decode the rows in which some class reaches `min_score`, and no others.
-
-        Each comes out as: its image, its reference's x and y, the box's five numbers, sigma, and a score a class.
-        """
+    def select(self, prediction: Prediction, min_score: Tensor) -> Selection:
+        """Decode the rows in which some class reaches `min_score`, and no others."""
         image, row = torch.nonzero(prediction.logits.amax(2).float().sigmoid() >= min_score).unbind(1)
         logits, codes, references = (part[image, row].float() for part in prediction)
         boxes, sigma = self.code.decode(codes, references)
-        return torch.cat([image[:, None].float(), references[:, :2], boxes, sigma[:, None], logits.sigmoid()], 1)
+        return Selection(image, references[:, :2], boxes, sigma, logits.sigmoid())
 
 
 def cell_references(features: Tensor, stride: int) -> Tensor:

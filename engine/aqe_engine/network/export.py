@@ -18,7 +18,7 @@ class _Candidates(nn.Module):
         self.network = network
 
     def forward(self, pixels: Tensor, min_score: Tensor) -> Tensor:
-        return self.network.select(self.network(pixels), min_score)
+        return self.network.select(self.network(pixels), min_score).packed()
 
 
 def export_onnx(network: Detector, path: Path) -> None:

@@ -55,4 +55,4 @@ class TorchRunner:
             batch = batch.pin_memory()
         with self._turn:
             prediction = self._network(batch.to(self._device, non_blocking=True))
-            return self._network.select(prediction, torch.tensor(min_score)).cpu().numpy()
+            return self._network.select(prediction, torch.tensor(min_score)).packed().cpu().numpy()

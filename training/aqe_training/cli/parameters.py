@@ -1,6 +1,7 @@
 """What the commands that train have in common."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,13 @@ output_option = click.option(
 val_option = click.option(
     "--val", type=PATH, metavar="DATA", help="Held-out data. [default: DATA's own, or a fifth of it]"
 )
+raster_option = click.option(
+    "--raster",
+    "rasters",
+    multiple=True,
+    metavar="RASTER",
+    help="A review's raster, if it has moved or its address needs a signature. Repeat for several.",
+)
 
 
 def config_option(default: str) -> Any:
@@ -35,11 +43,11 @@ def config_option(default: str) -> Any:
     return click.option("--config", "config_name", default=default, show_default=True, metavar="NAME|FILE", help=text)
 
 
-def read_data(data: Path, val: Path | None, report: Reporter) -> "LabelSet":
+def read_data(data: Path, val: Path | None, report: Reporter, rasters: Sequence[str] = ()) -> "LabelSet":
     from aqe_training.labels import read_labels
 
-    labels = read_labels(data, report)
+    labels = read_labels(data, report, rasters)
     if not val:
         return labels
-    held_out = read_labels(val, report)
+    held_out = read_labels(val, report, rasters)
     return labels._replace(val=held_out.val or held_out.train)

@@ -1,6 +1,7 @@
 """Reading labelled imagery in any format, which is recognised from the files. docs/labels.md lists the formats."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,13 +15,16 @@ from aqe_training.labels.windows import cut
 from aqe_training.sample import LabelSet
 
 
-def read_labels(path: Path, report: Reporter) -> LabelSet:
-    """Read a review, a polygon layer beside its raster, a labelled folder, its data.yaml, or one label file."""
+def read_labels(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> LabelSet:
+    """Read a review, a polygon layer beside its raster, a labelled folder, its data.yaml, or one label file.
+
+    `rasters` are tried for a review's raster before the place that it records.
+    """
     if not path.exists():
         raise AqeError(f"There is no file or folder {path}.")
     path = Path(os.path.abspath(path))  # noqa: PTH100 (resolving would follow a link out of the data set)
     if path.is_file() and is_vector(path):
-        return _read_vectors([path], path.parent, report)
+        return _read_vectors([path], path.parent, report, rasters)
     if path.is_dir() or path.suffix.lower() in (*LABEL_SUFFIXES, ".yaml", ".yml"):
         root = path if path.is_dir() else path.parent
         files = list(files_under(root))
@@ -29,7 +33,7 @@ def read_labels(path: Path, report: Reporter) -> LabelSet:
         if found := read_folder(root, files, [each for each in named if each.suffix.lower() in LABEL_SUFFIXES], report):
             return found
         if vectors := [each for each in named if is_vector(each)]:
-            return _read_vectors(vectors, root, report)
+            return _read_vectors(vectors, root, report, rasters)
     remedy = "the folder that holds both the images and their labels"
     if path.suffix.lower() in RASTER_SUFFIXES:
         remedy = "this image's review or polygon layer, or its folder"
@@ -39,7 +43,7 @@ def read_labels(path: Path, report: Reporter) -> LabelSet:
     )
 
 
-def _read_vectors(paths: list[Path], root: Path, report: Reporter) -> LabelSet:
+def _read_vectors(paths: list[Path], root: Path, report: Reporter, named_rasters: Sequence[str]) -> LabelSet:
     # These need pyogrio, which the pixel formats do without.
     from aqe_engine.results.review_file import is_review
     from aqe_training.labels.layer import Rasters, read_layers
@@ -47,7 +51,7 @@ def _read_vectors(paths: list[Path], root: Path, report: Reporter) -> LabelSet:
 
     reviews = [path for path in paths if is_review(path)]
     if reviews:  # any other vector file beside them is more likely their export than more labels
-        opened = [read_review(path, report) for path in reviews]
+        opened = [read_review(path, report, named_rasters) for path in reviews]
         samples = [window for review in opened for scene in review.scenes for window in cut(scene.whole)]
         classes = [name for review in opened for name in review.classes]
     else:

@@ -1,6 +1,7 @@
 """What a review teaches about each of its rasters. docs/labels.md gives the rules."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class Review(NamedTuple):
         return [name for name in self.known if name in taught]
 
 
-def read_review(path: Path, report: Reporter) -> Review:
+def read_review(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> Review:
     runs, crs, boxes, areas, known, left_out = read_decisions(path)
     by_source: dict[str, list[int]] = defaultdict(list)
     for number in sorted(runs):
