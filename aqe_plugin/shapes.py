@@ -10,8 +10,29 @@ from qgis.core import (
     QgsDistanceArea,
     QgsGeometry,
     QgsMapSettings,
+    QgsPoint,
     QgsProject,
 )
+
+
+class Area:
+    """A piece of ground, prepared for many tests. Use an Area in one thread only."""
+
+    def __init__(self, geometry: QgsGeometry) -> None:
+        self.geometry = QgsGeometry(geometry)
+        self._engine = QgsGeometry.createGeometryEngine(self.geometry.constGet())
+        self._engine.prepareGeometry()
+
+    def contains(self, x: float, y: float) -> bool:
+        return self._engine.intersects(QgsPoint(x, y))
+
+    def clip(self, geometry: QgsGeometry) -> QgsGeometry:
+        """Return the polygons that `geometry` shares with the area, or an empty geometry."""
+        if self._engine.contains(geometry.constGet()):
+            return geometry
+        if not self._engine.intersects(geometry.constGet()):
+            return QgsGeometry()
+        return QgsGeometry.collectGeometry(polygons(geometry.intersection(self.geometry)))
 
 
 def visible_ground(view: QgsMapSettings) -> QgsGeometry:

@@ -5,10 +5,13 @@
 The scene is the sample laid side by side, each copy with the boxes that the engine finds in it. For each action it
 prints the time until its result is there, and the longest pause in which the window could not answer. Beside each is
 the CPU time that went into it (of all threads, and of the window's), which other programs do not lengthen.
+With AQE_WHOLE_MERGE=1 it also merges a second run of all the boxes and undoes that, which takes minutes.
 """
 
 import math
+import os
 import random
+import resource
 import shutil
 import subprocess
 import time
@@ -23,11 +26,11 @@ from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QDockWidget
 from qgis.utils import iface
 
-from aqe_plugin.review.core.geopackage import transaction
-from aqe_plugin.review.core.records import DETECTIONS, Detection
+from aqe_plugin.aqe_contract.schema import DETECTIONS, RUNS
 from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.core.tables import Tables
 from aqe_plugin.review.page import ReviewPage
+from aqe_plugin.review.store.records import Detection
+from aqe_plugin.review.store.tables import writing
 
 BOXES = 500_000
 FOLDER = ROOT / "build/review_queue"
@@ -37,14 +40,16 @@ def build(large: Path, small: Path, count: int) -> None:
     """Write the review of the sample to `small`, and one of `count` boxes to `large`."""
     detect = [ENGINE_PYTHON, "-I", "-m", "aqe_engine", "detect", SAMPLE, "-o", small, "--overwrite"]
     subprocess.run(detect, env={}, check=True, capture_output=True)
-    review, chance = Review(Path(shutil.copy(small, large.with_name("growing.gpkg")))), random.Random(0)
+    review = Review(Path(shutil.copy(small, large.with_name("growing.gpkg"))))
+    chance = random.Random(0)
     sample = gdal.Open(str(SAMPLE))
     west, pixel_x, _, north, _, pixel_y = sample.GetGeoTransform()
-    width, height = sample.RasterXSize, sample.RasterYSize
-    with transaction(review.path) as database:
-        tables = Tables(database)
+    width = sample.RasterXSize
+    height = sample.RasterYSize
+    with writing(review.path) as tables:
         boxes = [Detection(DETECTIONS, row) for row in tables.rows(DETECTIONS)]
-        side, classes = math.ceil(math.sqrt(count / len(boxes))), review.latest_run.classes
+        side = math.ceil(math.sqrt(count / len(boxes)))
+        classes = review.latest_run.classes
         for number in range(len(boxes), count):
             copy, index = divmod(number, len(boxes))
             geometry = boxes[index].geometry
@@ -56,7 +61,7 @@ def build(large: Path, small: Path, count: int) -> None:
             }
             tables.insert(DETECTIONS, boxes[index].values() | varied | {"geom": review.blob(geometry)})
             tables.edits.clear()
-        database.execute("UPDATE runs SET source = 'scene.vrt'")
+        tables.update(RUNS, next(tables.rows(RUNS)), {"source": "scene.vrt"})
     mosaic = gdal.GetDriverByName("VRT").Create(
         str(large.with_name("scene.vrt")), side * width, side * height, 1, gdal.GDT_UInt16
     )
@@ -75,12 +80,15 @@ def build(large: Path, small: Path, count: int) -> None:
 
 def measure(label: str, action, is_done=lambda: True, repeats: int = 1) -> None:
     """Time an action, and watch for pauses until the map has been drawn."""
-    waits, work, beats = [], [], []
+    waits = []
+    work = []
+    beats = []
     heart = QTimer(interval=2, timeout=lambda: beats.append((time.perf_counter(), time.thread_time())))
     heart.start()
     for _ in range(repeats):
         settle(5)
-        start, start_cpu = time.perf_counter(), time.process_time()
+        start = time.perf_counter()
+        start_cpu = time.process_time()
         action()
         while not is_done():
             settle(2)
@@ -95,14 +103,21 @@ def measure(label: str, action, is_done=lambda: True, repeats: int = 1) -> None:
     print(f"{label:<34}" + "".join(f"{1000 * seconds:>10.0f}" for seconds in figures))
 
 
+def peak_memory_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+
+
 def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
-    large, small = FOLDER / "large.gpkg", FOLDER / "small.gpkg"
+    large = FOLDER / "large.gpkg"
+    small = FOLDER / "small.gpkg"
     if not large.exists():
         build(large, small, BOXES)
     path = Path(shutil.copy(large, FOLDER / "reviewed.gpkg"))
     iface.mainWindow().setGeometry(0, 0, 1366, 768)
-    page, dock, canvas = ReviewPage(iface), QDockWidget(), iface.mapCanvas()
+    page = ReviewPage(iface)
+    dock = QDockWidget()
+    canvas = iface.mapCanvas()
     dock.setWidget(page)
     page.setMinimumWidth(340)
     iface.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, dock)
@@ -119,7 +134,8 @@ def main() -> None:
     print(f"\n{'milliseconds':<34}{'median':>10}{'longest':>10}{'CPU':>10}{'pause':>10}{'CPU':>10}")
     measure("open, until the queue is listed", lambda: page.open(path), is_listed)
     workbench = page.workbench
-    queue, sweep = workbench.queue, workbench.session.sweep
+    queue = workbench.queue
+    sweep = workbench.session.sweep
     measure("next box", key("Right"), repeats=20)
     drawn = []
     canvas.mapCanvasRefreshed.connect(lambda: drawn.append(True))
@@ -138,4 +154,12 @@ def main() -> None:
     measure("start a sweep of the whole scene", key("Space"), lambda: sweep.cell)
     measure("check a cell", key("Space"), repeats=10)
     measure("merge a run of the sample", lambda: page.merge(small), is_listed)
+    undo = key("Z", Qt.KeyboardModifier.ControlModifier)
+    measure("undo that merge", undo, is_listed)
+    if os.environ.get("AQE_WHOLE_MERGE"):
+        before_mb = peak_memory_mb()
+        measure("merge a run of the whole scene", lambda: page.merge(large), is_listed)
+        measure("undo that merge", undo, is_listed)
+        measure("redo it", key("Y", Qt.KeyboardModifier.ControlModifier), is_listed)
+        print(f"Peak memory went from {before_mb:.0f} MB to {peak_memory_mb():.0f} MB.")
     page.unload()

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from .addresses import redacted
 from .schema import NOT_DETECTED, REJECTED, UNREVIEWED
 
 
@@ -23,10 +24,17 @@ def searched_classes(settings: str, card: str) -> list[str]:
     return _among(known, asked)
 
 
-class _RunClasses(NamedTuple):
-    source: str
+def listed_classes(classes: Iterable[str]) -> str:
+    """Return the field `classes` of ground that is checked for these."""
+    return json.dumps(sorted(classes), ensure_ascii=False)
+
+
+class _Run(NamedTuple):
+    number: int
+    raster: str
     known: list[str]
-    searched: list[str]
+    asked: list[str]
+    has_area: bool
 
 
 class CheckedClasses:
@@ -39,43 +47,93 @@ class CheckedClasses:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self._is_search: dict[int, bool] = {}
 
     def of(self, text: str | None, run: int | None) -> frozenset[str]:
         """Return the classes of an area with these fields. Raise ValueError if `text` is not a list of names."""
         listed = _parse(text)
-        own = self._runs.get(run or 0)
-        if own is None:  # drawn with QGIS's own tools
-            runs = list(self._runs.values())
-        else:
-            runs = [each for number, each in self._runs.items() if each.source == own.source and number <= (run or 0)]
+        runs = self._runs_until(run)
         known = [name for each in runs for name in each.known]
         if listed is not None and len(_among(known, listed)) < len(known):
             return frozenset(listed)
 
-        searched = [name for each in runs for name in each.searched]
-        candidates = self._labelled if listed is None else listed
-        if searched:
-            unaided = set(candidates).difference(_among(candidates, known))
-        else:
-            unaided = set(_among(candidates, self._labelled))
-        return frozenset(searched).union(unaided)
+        names = self._labelled_by(run) if listed is None else listed
+        searches = self._searches(runs)
+        if not searches:
+            return frozenset(_among(names, self._labelled_by(run)))
+        unaided = set(names).difference(_among(names, known))
+        return frozenset(_searched_everywhere(searches)).union(unaided)
+
+    def was_searched(self, run: int) -> bool:
+        """Tell whether a model had looked at this run's raster by then. In a review from `aqe new`, none has."""
+        return bool(self._searches(self._runs_until(run)))
+
+    def _runs_until(self, run: int | None) -> list[_Run]:
+        own = self._runs.get(run or 0)
+        if own is None:  # drawn with QGIS's own tools
+            return list(self._runs.values())
+        return [each for each in self._runs.values() if each.raster == own.raster and each.number <= own.number]
+
+    def _searches(self, runs: list[_Run]) -> list[_Run]:
+        for run in runs:
+            if run.number not in self._is_search:
+                self._is_search[run.number] = self._shows_a_search(run)
+        return [run for run in runs if self._is_search[run.number]]
+
+    def _shows_a_search(self, run: _Run) -> bool:
+        if self._exists("SELECT 1 FROM unsearched WHERE run = ? AND reason = ?", run.number, NOT_DETECTED):
+            return False
+        if sum(each.raster == run.raster for each in self._runs.values()) == 1:
+            return True
+        # A merge takes that mark from an empty review, and then only a model's box tells a search from one.
+        if self._exists("SELECT 1 FROM detections WHERE run = ? AND score IS NOT NULL", run.number):
+            return True
+        return self._exists("SELECT 1 FROM candidates WHERE run = ?", run.number)
+
+    def _labelled_by(self, run: int | None) -> list[str]:
+        """Return the classes that the analyst has labelled, leaving out what later runs of the raster brought up."""
+        earlier = self._runs_until(run)
+        rasters = {each.raster for each in earlier}
+        later = {each.number for each in self._runs.values() if each.raster in rasters}
+        later -= {each.number for each in earlier}
+        return [name for name, number in self._labelled if number not in later]
+
+    def _exists(self, query: str, *values: object) -> bool:
+        return self._database.execute(query + " LIMIT 1", values).fetchone() is not None
 
     @cached_property
-    def _runs(self) -> dict[int, _RunClasses]:
-        rows = self._database.execute("SELECT run FROM unsearched WHERE reason = ?", [NOT_DETECTED])
-        empty_runs = {run for (run,) in rows}
-        runs = {}
-        for run, source, settings, card in self._database.execute("SELECT run, source, settings, card FROM runs"):
-            is_empty = run in empty_runs
-            runs[run] = _RunClasses(
-                source, searched_classes("{}", card), [] if is_empty else searched_classes(settings, card)
+    def _runs(self) -> dict[int, _Run]:
+        rows = self._database.execute("SELECT run, source, settings, card FROM runs")
+        return {
+            run: _Run(
+                number=run,
+                raster=redacted(source),
+                known=searched_classes("{}", card),
+                asked=searched_classes(settings, card),
+                has_area=bool(json.loads(settings).get("area")),
             )
-        return runs
+            for run, source, settings, card in rows
+        }
 
     @cached_property
-    def _labelled(self) -> list[str]:
-        query = "SELECT DISTINCT class FROM detections WHERE class != '' AND coalesce(status, '') NOT IN (?, ?)"
-        return [name for (name,) in self._database.execute(query, [UNREVIEWED, REJECTED])]
+    def _labelled(self) -> list[tuple[str, int | None]]:
+        query = "SELECT DISTINCT class, run FROM detections WHERE coalesce(status, '') NOT IN (?, ?) AND class != ''"
+        return [(name, run) for name, run in self._database.execute(query, [UNREVIEWED, REJECTED])]
+
+
+def _searched_everywhere(searches: list[_Run]) -> list[str]:
+    """Return the classes that were looked for wherever one of these runs looked.
+
+    A review does not keep each run's area, so a class counts if every run asked for it, or one of the whole raster.
+    """
+
+    def covers(other: _Run, search: _Run) -> bool:
+        return other is search or (other.raster == search.raster and not other.has_area)
+
+    names = sorted({name for search in searches for name in search.asked})
+    for search in searches:
+        names = _among(names, (name for other in searches if covers(other, search) for name in other.asked))
+    return names
 
 
 def _parse(text: str | None) -> list[str] | None:

@@ -1,1 +1,1 @@
-"""The review workbench: `core` holds the rules, `gui` the widgets, and `page` puts them in one widget."""
+"""The review workbench: `store` reads and writes the file, `core` holds the rules, and `gui` the widgets."""

@@ -13,9 +13,10 @@ from qgis.core import (
     QgsRasterLayer,
 )
 
+from aqe_plugin.aqe_contract.addresses import file_name, redacted
 from aqe_plugin.errors import Refusal
-from aqe_plugin.review.core.records import Run
 from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.store.records import RunRecord
 from aqe_plugin.review.style import style_raster
 from aqe_plugin.shapes import reprojected
 
@@ -24,7 +25,7 @@ MODEL_STYLE = "As the model saw it"
 REVIEW_PROPERTY = "aqe_detector/review"
 
 
-class Imagery:
+class RunRasters:
     """A review may cover a folder of scenes, so each joins the project only when it is first needed."""
 
     def __init__(self, review: Review) -> None:
@@ -32,24 +33,29 @@ class Imagery:
         self._layer_ids: dict[str, str] = {}
         self._own_styles: dict[str, str] = {}
 
-    def use(self, run: Run, raster: QgsRasterLayer) -> None:
+    def use(self, run: RunRecord, raster: QgsRasterLayer) -> None:
         """Show a run on the layer that the analyst chose, in their own bands and stretch."""
         if QgsProject.instance().mapLayer(raster.id()):
             self._layer_ids[run.source] = raster.id()
             raster.setCustomProperty(REVIEW_PROPERTY, str(self._review.path))
 
-    def raster(self, run: Run) -> QgsRasterLayer | None:
+    def raster(self, run: RunRecord) -> QgsRasterLayer | None:
         layer = self._loaded(run) or self._find(run) or self._load(run)
         if layer and layer is not self._loaded(run):
             self.use(run, layer)
         return layer
 
-    def require(self, run: Run) -> QgsRasterLayer:
+    def require(self, run: RunRecord) -> QgsRasterLayer:
         if layer := self.raster(run):
             return layer
+        if _is_address(run.source):
+            raise Refusal(
+                f"The raster {run.file_name} is at {run.source}, and a review keeps no password or signature. "
+                "Add it to the project again, or put a copy beside the review."
+            )
         raise Refusal(f"The raster {run.file_name} is missing. Add it to the project, or put it beside the review.")
 
-    def switch_look(self, run: Run) -> None:
+    def toggle_model_view(self, run: RunRecord) -> None:
         """Go between the analyst's own style and the model's view, which becomes a second style of the layer."""
         layer = self.require(run)
         styles = layer.styleManager()
@@ -63,34 +69,42 @@ class Imagery:
             styles.setCurrentStyle(self._own_styles.get(layer.id(), own[0]))
         layer.triggerRepaint()
 
-    def footprint(self, run: Run) -> QgsGeometry:
+    def footprint(self, run: RunRecord) -> QgsGeometry:
         """Return the raster's extent in the review's CRS."""
         layer = self.require(run)
         return reprojected(QgsGeometry.fromRect(layer.extent()), layer.crs(), self._review.ground.crs)
 
-    def run_at(self, point: QgsPointXY) -> Run:
+    def run_at(self, point: QgsPointXY) -> RunRecord:
         """Return the latest run whose raster is on show at a point, or else the latest of all."""
         runs = sorted(self._review.runs.values(), key=lambda run: -run.number)
         shown = (run for run in runs if len(runs) > 1 and (self._loaded(run) or self._find(run)))
         return next((run for run in shown if self.footprint(run).contains(point)), runs[0])
 
-    def _loaded(self, run: Run) -> QgsRasterLayer | None:
+    def _loaded(self, run: RunRecord) -> QgsRasterLayer | None:
         return QgsProject.instance().mapLayer(self._layer_ids.get(run.source, ""))
 
-    def _find(self, run: Run) -> QgsRasterLayer | None:
+    def _find(self, run: RunRecord) -> QgsRasterLayer | None:
         layers = QgsProject.instance().mapLayers().values()
         rasters = {
-            Path(layer.source()): layer for layer in layers if isinstance(layer, QgsRasterLayer) and layer.isValid()
+            _place(layer.source()): layer for layer in layers if isinstance(layer, QgsRasterLayer) and layer.isValid()
         }
-        source = self._review.path.parent / run.source
-        if source in rasters or source.is_file():
-            return rasters.get(source)
-        return next((layer for path, layer in rasters.items() if path.name == run.file_name), None)
+        if _is_address(run.source):
+            if layer := rasters.get(_place(run.source)):
+                return layer
+            # Servers give many scenes one name, so only a copy on disk can stand in for an address.
+            rasters = {place: layer for place, layer in rasters.items() if not _is_address(place)}
+        else:
+            path = self._review.path.parent / run.source
+            layer = next((layer for place, layer in rasters.items() if Path(place) == path), None)
+            if layer or path.is_file():
+                return layer
+        return next((layer for place, layer in rasters.items() if file_name(place) == run.file_name), None)
 
-    def _load(self, run: Run) -> QgsRasterLayer | None:
-        beside = self._review.path.with_name(run.file_name)
+    def _load(self, run: RunRecord) -> QgsRasterLayer | None:
         # A review may come from anyone, so a source that is an address is not fetched unasked.
-        path = next((path for path in (self._review.path.parent / run.source, beside) if path.is_file()), None)
+        names = [run.file_name] if _is_address(run.source) else [run.source, run.file_name]
+        paths = (self._review.path.parent / name for name in names)
+        path = next((path for path in paths if path.is_file()), None)
         if path is None:
             return None
         options = QgsRasterLayer.LayerOptions()
@@ -107,5 +121,14 @@ class Imagery:
         root = project.layerTreeRoot()
         nodes = root.children()
         rasters = [isinstance(node, QgsLayerTreeLayer) and isinstance(node.layer(), QgsRasterLayer) for node in nodes]
-        root.insertLayer([*rasters, True].index(True), layer)
+        root.insertLayer(rasters.index(True) if any(rasters) else len(nodes), layer)
         return layer
+
+
+def _is_address(source: str) -> bool:
+    return "://" in source or source.startswith("/vsi")
+
+
+def _place(source: str) -> str:
+    """Return what a layer's source and a run's have in common when they name the same raster."""
+    return redacted(source).partition("|")[0].removeprefix("/vsicurl/")

@@ -9,15 +9,16 @@ from pathlib import Path
 from qgis.core import QgsLayerTreeGroup, QgsProject, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject
 
+from aqe_plugin.aqe_contract.schema import CANDIDATES, CHECKED_AREAS, DETECTIONS, UNSEARCHED
 from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review import style
-from aqe_plugin.review.core.queue import Filter
-from aqe_plugin.review.core.records import CANDIDATES, CHECKED_AREAS, DETECTIONS, UNSEARCHED
+from aqe_plugin.review.core.listing import Filter
 from aqe_plugin.review.core.review import Review, open_layer
-from aqe_plugin.review.core.tables import Edit
+from aqe_plugin.review.store.records import Edit
 
 # Properties of a review's detections, saved with the project.
-_FILTER, _IS_OPEN = "aqe_detector/filter", "aqe_detector/open"
+_FILTER = "aqe_detector/filter"
+_IS_OPEN = "aqe_detector/open"
 _LAYERS = {
     DETECTIONS: ("Detections", style.style_detections),
     CANDIDATES: ("Candidates", style.style_candidates),
@@ -57,7 +58,7 @@ class Layers(QObject):
         self._ensure(CHECKED_AREAS)
         self._add_unsearched()
         review.changed.connect(self._follow)
-        review.merged.connect(self._follow_merge)
+        review.reloaded.connect(self._reload_all)
 
     def remember(self, wanted: Filter) -> None:
         self.detections.setCustomProperty(_FILTER, json.dumps(asdict(wanted)))
@@ -119,7 +120,7 @@ class Layers(QObject):
         for table in {edit.table for edit in edits}:
             self._reload(table)
 
-    def _follow_merge(self) -> None:
+    def _reload_all(self) -> None:
         self._add_unsearched()
         for table in _LAYERS:
             self._reload(table)

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import html
 import os
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from qgis.core import Qgis, QgsApplication, QgsProject, QgsRasterLayer
+from qgis.core import QgsProject, QgsRasterLayer
 from qgis.gui import QgisInterface
-from qgis.PyQt.QtCore import Qt, QUrl, pyqtSignal
-from qgis.PyQt.QtGui import QDesktopServices
-from qgis.PyQt.QtWidgets import QAction, QFileDialog, QLabel, QMenu, QPushButton, QVBoxLayout, QWidget
+from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtWidgets import QAction, QVBoxLayout, QWidget
 
 from aqe_plugin.errors import Refusal
-from aqe_plugin.paths import results_folder
+from aqe_plugin.review.core.merge import merge
 from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.gui.merge_dialog import merge_patiently
+from aqe_plugin.review.gui.notices import Messages, wait_in_dialog
+from aqe_plugin.review.gui.review_choice import NoReview, ReviewsMenu
 from aqe_plugin.review.gui.workbench import Workbench
-from aqe_plugin.review.layers import project_reviews, review_to_resume
+from aqe_plugin.review.layers import review_to_resume
 from aqe_plugin.review.qgis_edits import EditWatch
 from aqe_plugin.review.session import Session
-
-MESSAGE_SECONDS = 12
 
 
 class ReviewPage(QWidget):
@@ -36,17 +32,19 @@ class ReviewPage(QWidget):
         super().__init__(parent)
         self._iface = iface
         self.workbench: Workbench | None = None
-        self.open_action = QAction(QgsApplication.getThemeIcon("/mActionFileOpen.svg"), "Open a review…", self)
+        self.reviews_menu = ReviewsMenu(lambda: self.path, self)
+        self.reviews_menu.review_chosen.connect(self.go_to)
+        self.reviews_menu.run_chosen.connect(self.merge)
+        self.open_action = self.reviews_menu.open_action
         self.export_action = QAction("Export…", self)
-        self.open_action.triggered.connect(lambda: self._choose_file("Open a review", self.go_to))
         self.export_action.triggered.connect(self.export_requested)
-        self.reviews_menu = QMenu(self, aboutToShow=self._list_reviews)
+        self._messages = Messages(iface.messageBar(), self)
         self._edits = EditWatch(self)
-        self._edits.failed.connect(self._warn)
-        self._invitation = self._make_invitation()
+        self._edits.failed.connect(self._messages.warn)
+        self._placeholder = NoReview(self.open_action)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
-        column.addWidget(self._invitation)
+        column.addWidget(self._placeholder)
         iface.projectRead.connect(self._resume)
         QgsProject.instance().layersWillBeRemoved["QStringList"].connect(self._close_if_removed)
         self._resume()
@@ -57,7 +55,7 @@ class ReviewPage(QWidget):
 
     def open(self, path: Path) -> bool:
         """Add a review's layers to the project, unless they are there, and review it."""
-        return self._attempt(self._open, path, None)
+        return self._messages.attempt(self._open, path, None)
 
     def go_to(self, path: Path) -> None:
         if path == self.path or self.open(path):
@@ -65,7 +63,7 @@ class ReviewPage(QWidget):
 
     def merge(self, fresh: Path) -> bool:
         """Fold a fresh run into the open review, and return when that is done. `fresh` is left as it is."""
-        return self._attempt(self._merge, fresh)
+        return self._messages.attempt(self._merge, fresh)
 
     def receive(self, review: Path, run: Path, raster: QgsRasterLayer | None) -> None:
         """Show a run on `raster`, merged into `review` unless it is that very file. Raises a Refusal."""
@@ -94,33 +92,26 @@ class ReviewPage(QWidget):
         self._edits.close()
         self._close()
 
-    def _attempt(self, action: Callable[..., None], *arguments: object) -> bool:
-        try:
-            action(*arguments)
-        except Refusal as error:
-            self._warn(str(error))
-            return False
-        return True
-
     def _open(self, path: Path, raster: QgsRasterLayer | None) -> None:
         review = Review(path.resolve())
+        review.wait_for = partial(wait_in_dialog, self._iface.mapCanvas())
         self._close()
         session = Session(review)
         session.setParent(self)
-        session.failed.connect(self._warn)
+        session.failed.connect(self._messages.warn)
         self._edits.open_review = review
         self._edits.follow_project()
         if raster is not None:
-            session.imagery.use(review.latest_run, raster)
-        session.attempt(session.imagery.require, review.latest_run)
+            session.rasters.use(review.latest_run, raster)
+        session.attempt(session.rasters.require, review.latest_run)
         self.workbench = Workbench(session, self._iface, self.reviews_menu, self.export_action, self)
-        self._invitation.hide()
+        self._placeholder.hide()
         self.layout().addWidget(self.workbench)
         self.setFocusProxy(self.workbench)
         self.workbench.show()
         self.workbench.setFocus()
         if not (os.access(review.path, os.W_OK) and os.access(review.path.parent, os.W_OK)):
-            self._warn(f"{path.name} is read-only. You can look through it; to make decisions, open a copy.")
+            self._messages.warn(f"{path.name} is read-only. You can look through it; to make decisions, open a copy.")
         self.review_changed.emit()
 
     def _merge(self, fresh: Path) -> None:
@@ -128,44 +119,12 @@ class ReviewPage(QWidget):
             raise Refusal("No review is open to merge into. Open one first.")
         session = self.workbench.session
         try:
-            added, decided = merge_patiently(session.review, Review(fresh), self._iface.mapCanvas())
+            added, decided = merge(session.review, Review(fresh))
         finally:
             session.queue.retry_listing()
-        session.selection.select([])
-        session.imagery.raster(session.review.latest_run)
+        session.rasters.raster(session.review.latest_run)
         message = f"New boxes to review: {added:,}. Left out, as you have already decided there: {decided:,}."
-        self._tell(message, Qgis.MessageLevel.Success)
-
-    def _make_invitation(self) -> QWidget:
-        text = QLabel("Detect objects to review them here,\nor go on with an earlier review.")
-        text.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        button = QPushButton(self.open_action.icon(), self.open_action.text(), clicked=self.open_action.trigger)
-        invitation = QWidget()
-        column = QVBoxLayout(invitation)
-        column.addStretch(1)
-        column.addWidget(text)
-        column.addWidget(button, alignment=Qt.AlignmentFlag.AlignCenter)
-        column.addStretch(2)
-        return invitation
-
-    def _list_reviews(self) -> None:
-        menu = self.reviews_menu
-        menu.clear()
-        for path in project_reviews():
-            action = menu.addAction(path.stem.replace("&", "&&"), partial(self.go_to, path))
-            action.setCheckable(True)
-            action.setChecked(path == self.path)
-        menu.addSeparator()
-        menu.addAction(self.open_action)
-        menu.addAction("Merge a run into this review…", lambda: self._choose_file("Merge a run", self.merge))
-        menu.addAction("Show its folder", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._folder()))))
-
-    def _folder(self) -> Path:
-        return self.path.parent if self.path else results_folder()
-
-    def _choose_file(self, title: str, use: Callable[[Path], object]) -> None:
-        if chosen := QFileDialog.getOpenFileName(self, title, str(self._folder()), "GeoPackage (*.gpkg)")[0]:
-            use(Path(chosen))
+        self._messages.report_success(message)
 
     def _resume(self) -> None:
         if path := review_to_resume():
@@ -178,16 +137,9 @@ class ReviewPage(QWidget):
 
     def _close(self) -> None:
         if workbench := self.workbench:
-            self.workbench = self._edits.open_review = None
+            self.workbench = None
+            self._edits.open_review = None
             self.setFocusProxy(None)
-            workbench.shut()
+            workbench.unload()
             workbench.session.close()
-            self._invitation.show()
-
-    def _warn(self, message: str) -> None:
-        self._tell(message, Qgis.MessageLevel.Warning)
-
-    def _tell(self, message: str, level: Qgis.MessageLevel) -> None:
-        bar, text = self._iface.messageBar(), html.escape(message, quote=False)
-        if not any(item.text() == text for item in bar.items()):
-            bar.pushMessage("AQE Detector", text, level, MESSAGE_SECONDS)
+            self._placeholder.show()

@@ -5,14 +5,16 @@ from __future__ import annotations
 from qgis.core import QgsGeometry, QgsProject, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.aqe_contract.schema import BOX_COLUMNS, DETECTIONS, REJECTED, STATUSES
 from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.records import BOX_FIELDS, DETECTIONS, STATUSES, Detection, Row
 from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.core.tables import Edit, Tables
-from aqe_plugin.review.imagery import Imagery
+from aqe_plugin.review.imagery import RunRasters
 from aqe_plugin.review.layers import review_layers
+from aqe_plugin.review.store import queries
+from aqe_plugin.review.store.records import Detection, Edit, Row
+from aqe_plugin.review.store.tables import Tables
 
 # QGIS lets a new feature go without a class, and training cannot.
 UNNAMED_CLASS = "unclassified"
@@ -54,7 +56,8 @@ class _LayerEdits(QObject):
 
     def __init__(self, layer: QgsVectorLayer, watch: EditWatch) -> None:
         super().__init__(watch)
-        self._layer, self._watch = layer, watch
+        self._layer = layer
+        self._watch = watch
         self._touched: set[int] = set()
         self._before: dict[int, Row | None] = {}
         self._last_fid: int | None = None
@@ -62,7 +65,7 @@ class _LayerEdits(QObject):
         layer.featureDeleted.connect(self._touch)
         layer.attributeValueChanged.connect(self._touch_field)
         layer.beforeCommitChanges.connect(self._remember)
-        layer.afterCommitChanges.connect(self._take_up)
+        layer.afterCommitChanges.connect(self._apply_rules)
 
     def close(self) -> None:
         self._layer.beforeCommitChanges.disconnect(self._remember)
@@ -71,7 +74,7 @@ class _LayerEdits(QObject):
         self._touched.add(fid)
 
     def _touch_field(self, fid: int, index: int) -> None:
-        if self._layer.fields().at(index).name() in BOX_FIELDS:
+        if self._layer.fields().at(index).name() in BOX_COLUMNS:
             self._touched.add(fid)
 
     def _remember(self) -> None:
@@ -80,25 +83,29 @@ class _LayerEdits(QObject):
             review.about_to_write.emit()
             with review.read() as tables:
                 self._before = {fid: tables.row(DETECTIONS, fid) for fid in self._touched}
-                self._last_fid = tables.database.execute("SELECT max(fid) FROM detections").fetchone()[0] or 0
+                self._last_fid = queries.last_fid(tables)
         except Refusal as error:
             self._watch.failed.emit(str(error))
 
-    def _take_up(self) -> None:
-        before, last_fid = self._before, self._last_fid
-        self._touched, self._before, self._last_fid = set(), {}, None
+    def _apply_rules(self) -> None:
+        before = self._before
+        last_fid = self._last_fid
+        self._touched = set()
+        self._before = {}
+        self._last_fid = None
         if last_fid is None:
             return
         try:
             review = self._watch.review_of(self._layer)
             with review.change("QGIS edits") as tables:
-                added = list(tables.rows(DETECTIONS, "fid > ?", [last_fid]))
+                added = queries.added_after(tables, last_fid)
                 saved = [Edit(DETECTIONS, row, tables.row(DETECTIONS, fid)) for fid, row in before.items() if row]
                 saved += [Edit(DETECTIONS, None, row) for row in added]
                 # Put back what was there, and make the same changes by the review's rules.
                 for edit in saved:
                     tables.replay(edit.reversed())
                 tables.edits.clear()
+                decisions.introduce(tables, {_class_of(edit) for edit in saved if edit.after})
                 for edit in saved:
                     _decide(tables, review, edit)
         except Refusal as error:
@@ -107,24 +114,41 @@ class _LayerEdits(QObject):
         self._layer.triggerRepaint()
 
 
+def _class_of(edit: Edit) -> str:
+    typed = (edit.row["class"] or "").strip()
+    if edit.before is None:
+        return typed or UNNAMED_CLASS
+    return typed or edit.before["class"] or ""
+
+
 def _decide(tables: Tables, review: Review, edit: Edit) -> None:
+    """Make one of QGIS's edits by the review's rules. Only setting its `status` brings a rejected box back."""
     new = Detection(DETECTIONS, edit.after or {"geom": None})
     has_shape = new.geometry.area() > 0
     if edit.before is None:
         if has_shape:
-            box, name = review.ground.box(new.geometry), new.class_name.strip() or UNNAMED_CLASS
-            decisions.introduce(tables, review, {name})
-            tables.insert(DETECTIONS, new.row | decisions.drawn(review, box, name, Imagery(review).run_at(box.centre)))
+            _add(tables, review, new, _class_of(edit))
         return
-    old = detection = Detection(DETECTIONS, edit.before)
+    old = Detection(DETECTIONS, edit.before)
     if not has_shape:
         decisions.reject(tables, old)
         return
+    detection = old
     if not new.geometry.equals(old.geometry):
         detection = decisions.reshape(tables, review, detection, review.ground.box(new.geometry))
-    detection = decisions.reclassify(tables, review, detection, new.class_name.strip() or old.class_name)
+    detection = decisions.reclassify(tables, review, detection, _class_of(edit))
     # Measures follow from the corners, whatever was typed into them; the other fields are the analyst's.
-    typed = {field: value for field, value in new.row.items() if field not in BOX_FIELDS}
+    typed = {field: value for field, value in new.row.items() if field not in BOX_COLUMNS}
     if new.status != old.status and new.status in STATUSES:
         typed["status"] = new.status
+    elif old.status == REJECTED:
+        typed["status"] = REJECTED
     tables.update(DETECTIONS, detection.row, typed)
+
+
+def _add(tables: Tables, review: Review, new: Detection, class_name: str) -> None:
+    box = review.ground.box(new.geometry)
+    values = new.row | decisions.drawn(review, box, class_name, RunRasters(review).run_at(box.centre))
+    if new.status == REJECTED:  # a copy of a rejected box, or a part that was split off one
+        values["status"] = REJECTED
+    tables.insert_box(DETECTIONS, values, new.fid)

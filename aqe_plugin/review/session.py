@@ -8,17 +8,19 @@ from typing import Any
 from qgis.core import QgsGeometry, QgsPointXY
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.aqe_contract.classes import class_key
 from aqe_plugin.errors import Refusal
-from aqe_plugin.review.core.area import Area
-from aqe_plugin.review.core.geopackage import from_blob
 from aqe_plugin.review.core.ground import Box
-from aqe_plugin.review.core.lessons import examples
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
-from aqe_plugin.review.core.sweep import Plan, Sweep
-from aqe_plugin.review.imagery import Imagery
+from aqe_plugin.review.core.sweep import Sweep
+from aqe_plugin.review.core.sweep_plan import SweepPlan
+from aqe_plugin.review.imagery import RunRasters
 from aqe_plugin.review.layers import Layers
+from aqe_plugin.review.store import queries
+from aqe_plugin.review.store.geopackage import from_blob
+from aqe_plugin.shapes import Area
 
 
 class Session(QObject):
@@ -27,7 +29,7 @@ class Session(QObject):
     def __init__(self, review: Review) -> None:
         super().__init__()
         self.review = review
-        self.imagery = Imagery(review)
+        self.rasters = RunRasters(review)
         self.layers = Layers(review)
         self.selection = Selection(review)
         self.queue = Queue(self.selection, self.layers.saved_filter)
@@ -41,30 +43,32 @@ class Session(QObject):
             child.setParent(self)
 
     def classes(self) -> list[str]:
-        return sorted(self.review.model_classes | self.queue.classes, key=str.casefold)
+        """Return each class once, spelt as the model does if it knows it."""
+        names = [*sorted(self.queue.classes), *self.review.model_classes]
+        return sorted({class_key(name): name for name in names}.values(), key=str.casefold)
 
     def sweep_area(
         self, area: QgsGeometry | None, near: QgsPointXY, cell_size: float, classes: frozenset[str] | None
     ) -> None:
         """Sweep the part of `area` that lies on its raster or, with no area, the whole raster that is `near`."""
-        run = self.imagery.run_at(near if area is None else area.pointOnSurface().asPoint())
-        footprint = self.imagery.footprint(run)
-        self.sweep.start(Plan(footprint if area is None else Area(footprint).clip(area), cell_size, classes, run))
+        run = self.rasters.run_at(near if area is None else area.pointOnSurface().asPoint())
+        footprint = self.rasters.footprint(run)
+        self.sweep.start(SweepPlan(footprint if area is None else Area(footprint).clip(area), cell_size, classes, run))
 
     def sweep_round_boxes(self, class_name: str, cell_size: float) -> None:
         """Sweep for one class where it has been labelled, on the raster of its latest box."""
         with self.review.read() as tables:
-            boxes = examples(tables, class_name)
+            boxes = list(queries.examples(tables, class_name))
         if not boxes:
             raise Refusal(f"{self.review.path.name} has no box of “{class_name}” any more. Draw one first.")
         run = self.review.run_of(boxes[-1])
         spots = QgsGeometry.collectGeometry([from_blob(row["geom"]).centroid() for row in boxes])
-        footprint = self.imagery.footprint(run)
+        footprint = self.rasters.footprint(run)
         spots = spots.intersection(footprint)
         bounds = spots.boundingBox()
         margin = self.review.ground.frame(Box.at(bounds.center())).square(cell_size).height() / 2
         area = Area(footprint).clip(QgsGeometry.fromRect(bounds.buffered(margin)))
-        self.sweep.start(Plan(area, cell_size, frozenset([class_name]), run, spots))
+        self.sweep.start(SweepPlan(area, cell_size, frozenset([class_name]), run, spots))
 
     def attempt(self, action: Callable[..., Any], *arguments: Any) -> bool:
         """Do something that the analyst asked for, and say why if it cannot be done."""
@@ -77,6 +81,7 @@ class Session(QObject):
         return True
 
     def close(self) -> None:
-        self.queue.close()
+        self.review.forget_history()
+        self.queue.stop_reading()
         self.sweep.close()
         self.deleteLater()

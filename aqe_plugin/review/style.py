@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from qgis.core import (
     QgsContrastEnhancement,
@@ -24,10 +23,11 @@ from qgis.core import (
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor
 
+from aqe_plugin.aqe_contract.addresses import file_name
 from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import layer_path
-from aqe_plugin.review.core.records import Run
 from aqe_plugin.review.core.review import read_runs
+from aqe_plugin.review.store.records import RunRecord
 
 # From blue to orange, which every common kind of colour blindness tells apart; doubtful lines are also thicker.
 # The least σ in degrees, the colour, the line's width in millimetres and the legend.
@@ -37,7 +37,9 @@ RAMP = (
     (5, "#ffdd33", 0.55, "Angle ± 5 to 10°"),
     (10, "#ff6a1f", 0.7, "Angle ± over 10°"),
 )
-ROUND_COLOUR, KEPT_COLOUR, REJECTED_COLOUR = "#c7b3e0", "#ffffff", "#c8c8c8"
+ROUND_COLOUR = "#c7b3e0"
+KEPT_COLOUR = "#ffffff"
+REJECTED_COLOUR = "#c8c8c8"
 # Further out, labels would hide their boxes and slow the map.
 LABELS_FROM_SCALE = 2500
 
@@ -89,13 +91,13 @@ def style_unsearched(layer: QgsVectorLayer) -> None:
     layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(symbol)))
 
 
-def style_raster(layer: QgsRasterLayer, run: Run) -> None:
+def style_raster(layer: QgsRasterLayer, run: RunRecord) -> None:
     """Show a raster smoothly, and the run's own file in the bands and stretch that the model saw."""
     provider = layer.dataProvider()
     # QGIS's own resampling, unlike GDAL's, shifts a close-up by up to half a pixel.
     if provider.setZoomedInResamplingMethod(QgsRasterDataProvider.ResamplingMethod.Cubic):
         layer.setResamplingStage(QgsRasterPipe.ResamplingStage.Provider)
-    if Path(layer.source()).name != run.file_name or max(run.bands) > layer.bandCount():
+    if file_name(layer.source()) != run.file_name or max(run.bands) > layer.bandCount():
         return
     layer.brightnessFilter().setGamma(1 / run.gamma)
     if not run.stretch:
@@ -120,8 +122,10 @@ def style_raster(layer: QgsRasterLayer, run: Run) -> None:
 def _label_other_classes(layer: QgsVectorLayer, known: Iterable[str]) -> None:
     """Write their class by the analyst's own kinds of object, which look like any other reviewed box."""
     settings = QgsPalLayerSettings()
-    settings.fieldName, settings.isExpression = f'CASE WHEN NOT ({_is_one_of(known)}) THEN "class" END', True
-    settings.scaleVisibility, settings.minimumScale = True, LABELS_FROM_SCALE
+    settings.fieldName = f'CASE WHEN NOT ({_is_one_of(known)}) THEN "class" END'
+    settings.isExpression = True
+    settings.scaleVisibility = True
+    settings.minimumScale = LABELS_FROM_SCALE
     settings.placement = QgsPalLayerSettings.Placement.OutsidePolygons
     text = settings.format()
     text.setSize(8)

@@ -12,7 +12,7 @@ from qgis.PyQt.QtCore import QObject, Qt, pyqtSignal
 from aqe_plugin.errors import Refusal
 
 
-class Background(QObject):
+class BackgroundJob(QObject):
     """A QgsTask would show every change of a filter in the status bar, and could wait behind a long detection."""
 
     finished = pyqtSignal(object)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from qgis.core import QgsGeometry
 
-from aqe_plugin.review.core.area import Area
-from aqe_plugin.review.core.ground import Box
-from aqe_plugin.review.core.records import (
+from aqe_plugin.aqe_contract.classes import class_key, listed_classes
+from aqe_plugin.aqe_contract.schema import (
     ACCEPTED,
     ADDED,
-    BOX_FIELDS,
+    BOX_COLUMNS,
     CANDIDATES,
     CHECKED_AREAS,
     CORRECTED,
@@ -17,20 +18,19 @@ from aqe_plugin.review.core.records import (
     ORIGINALS,
     REJECTED,
     UNREVIEWED,
-    Detection,
-    Row,
-    Run,
-    checked_classes,
-    classes_text,
 )
+from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.core.tables import Tables
-from aqe_plugin.shapes import polygons
+from aqe_plugin.review.store import queries
+from aqe_plugin.review.store.geopackage import centre
+from aqe_plugin.review.store.records import Detection, Row, RunRecord
+from aqe_plugin.review.store.tables import Tables
+from aqe_plugin.shapes import Area, polygons
 
 
 def accept(tables: Tables, detection: Detection) -> Detection:
     """Keep a box. One that was corrected or drawn goes on saying so."""
-    if detection.row["score"] is None:
+    if detection.is_drawn:
         return _set(tables, detection, {"status": ADDED})
     corrected = detection.status != UNREVIEWED and _has_original(tables, detection)
     return _set(tables, detection, {"status": CORRECTED if corrected else ACCEPTED})
@@ -38,7 +38,7 @@ def accept(tables: Tables, detection: Detection) -> Detection:
 
 def reject(tables: Tables, detection: Detection) -> Detection | None:
     """Mark a model's box as false. A drawn box says nothing about the model, so it is removed."""
-    if detection.row["score"] is None:
+    if detection.is_drawn:
         tables.delete(DETECTIONS, detection.row)
         return None
     return _set(tables, detection, {"status": REJECTED})
@@ -46,63 +46,66 @@ def reject(tables: Tables, detection: Detection) -> Detection | None:
 
 def reshape(tables: Tables, review: Review, detection: Detection, box: Box) -> Detection:
     shape = {"geom": review.blob(review.ground.polygon(box))}
-    return _correct(tables, detection, shape | review.measures(box, detection.class_name, review.run_of(detection.row)))
+    measures = review.measures(box, detection.class_name, review.run_of(detection.row))
+    return _correct(tables, detection, shape | measures)
 
 
 def reclassify(tables: Tables, review: Review, detection: Detection, class_name: str) -> Detection:
-    if class_name == detection.class_name:
+    """Call `introduce` first."""
+    class_name = review.spelling(class_name)
+    if class_name == review.spelling(detection.class_name):
         return detection
-    introduce(tables, review, {class_name})
     measures = review.measures(review.ground.box(detection.geometry), class_name, review.run_of(detection.row))
     return _correct(tables, detection, {"class": class_name} | measures)
 
 
-def add(tables: Tables, review: Review, box: Box, class_name: str, run: Run) -> Detection:
-    introduce(tables, review, {class_name})
-    return Detection(DETECTIONS, tables.insert(DETECTIONS, drawn(review, box, class_name, run)))
+def add(tables: Tables, review: Review, box: Box, class_name: str, run: RunRecord) -> Detection:
+    introduce(tables, [class_name])
+    return tables.insert_box(DETECTIONS, drawn(review, box, class_name, run))
 
 
-def drawn(review: Review, box: Box, class_name: str, run: Run) -> Row:
+def drawn(review: Review, box: Box, class_name: str, run: RunRecord) -> Row:
     """Return the fields of a box that the analyst drew."""
-    values = {"geom": review.blob(review.ground.polygon(box)), "class": class_name, "status": ADDED, "run": run.number}
-    return dict.fromkeys(BOX_FIELDS) | values | review.measures(box, class_name, run)
+    values = {
+        "geom": review.blob(review.ground.polygon(box)),
+        "class": review.spelling(class_name),
+        "status": ADDED,
+        "run": run.number,
+    }
+    return dict.fromkeys(BOX_COLUMNS) | values | review.measures(box, class_name, run)
 
 
-def check(tables: Tables, review: Review, ground: QgsGeometry, classes: frozenset[str] | None, run: Run) -> None:
+def check(tables: Tables, review: Review, ground: QgsGeometry, classes: frozenset[str], run: RunRecord) -> None:
     """Record that every object of `classes` on this ground is labelled, which accepts the boxes left standing."""
     for detection in undecided(tables, DETECTIONS, ground, classes):
         accept(tables, detection)
     for polygon in polygons(ground):
-        tables.insert(
-            CHECKED_AREAS, {"geom": review.blob(polygon), "classes": classes_text(classes), "run": run.number}
-        )
+        area = {"geom": review.blob(polygon), "classes": listed_classes(classes), "run": run.number}
+        tables.insert(CHECKED_AREAS, area)
 
 
-def undecided(tables: Tables, table: str, ground: QgsGeometry, classes: frozenset[str] | None) -> list[Detection]:
+def undecided(tables: Tables, table: str, ground: QgsGeometry, classes: frozenset[str]) -> list[Detection]:
     """Return the unreviewed boxes of `classes` that are centred on this ground."""
     area = Area(ground)
-    return [
-        Detection(table, row)
-        for row in tables.near(table, ground.boundingBox())
-        if row["status"] == UNREVIEWED and (classes is None or row["class"] in classes) and area.holds(row["geom"])
-    ]
+    keys = set(map(class_key, classes))
+    nearby = [Detection(table, row) for row in tables.near(table, ground.boundingBox()) if row["status"] == UNREVIEWED]
+    return [box for box in nearby if class_key(box.class_name) in keys and area.contains(*centre(box.row["geom"]))]
 
 
-def introduce(tables: Tables, review: Review, class_names: set[str]) -> None:
-    """Narrow "checked for all classes" to the classes so far, as nobody has looked there for a new one.
+def introduce(tables: Tables, class_names: Iterable[str]) -> None:
+    """Prepare for boxes of these classes. Nobody has looked for a new one on the ground that is checked so far."""
+    if any(tables.rows(CHECKED_AREAS)) and not all(any(queries.examples(tables, name)) for name in class_names):
+        pin_checked_classes(tables)
 
-    Otherwise its unlabelled objects on that ground would be taught to the model as background.
-    """
-    new = {name for name in class_names - review.model_classes if not any(tables.rows(DETECTIONS, "class = ?", [name]))}
-    if new and (areas := [row for row in tables.rows(CHECKED_AREAS) if checked_classes(row) is None]):
-        drawn_classes = tables.database.execute("SELECT DISTINCT class FROM detections WHERE class IS NOT NULL")
-        known = review.model_classes.union(name for (name,) in drawn_classes)
-        for row in areas:
-            tables.update(CHECKED_AREAS, row, {"classes": classes_text(known)})
+
+def pin_checked_classes(tables: Tables) -> None:
+    """Write out what an area that is checked for "all classes" means now, before a change makes it mean more."""
+    for area in list(tables.rows(CHECKED_AREAS)):
+        tables.update(CHECKED_AREAS, area, {"classes": listed_classes(tables.classes_of(area))})
 
 
 def _correct(tables: Tables, detection: Detection, values: Row) -> Detection:
-    if detection.row["score"] is None:
+    if detection.is_drawn:
         return _set(tables, detection, values | {"status": ADDED})
     corrected = _set(tables, detection, values | {"status": CORRECTED})
     if not _has_original(tables, corrected):
@@ -111,12 +114,12 @@ def _correct(tables: Tables, detection: Detection, values: Row) -> Detection:
 
 
 def _has_original(tables: Tables, detection: Detection) -> bool:
-    return any(tables.rows(ORIGINALS, "detection = ?", [detection.fid]))
+    return any(tables.rows(ORIGINALS, detection=detection.fid))
 
 
 def _set(tables: Tables, detection: Detection, values: Row) -> Detection:
     """Change a box. Any decision on a candidate makes it a detection."""
     if detection.table == CANDIDATES:
         tables.delete(CANDIDATES, detection.row)
-        return Detection(DETECTIONS, tables.insert(DETECTIONS, detection.values() | values))
+        return tables.insert_box(DETECTIONS, detection.values() | values, detection.fid)
     return Detection(DETECTIONS, tables.update(DETECTIONS, detection.row, values))

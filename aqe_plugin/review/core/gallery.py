@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.aqe_contract.schema import DETECTIONS, UNREVIEWED
 from aqe_plugin.review.core.queue import Queue
-from aqe_plugin.review.core.records import DETECTIONS, UNREVIEWED, Detection
-from aqe_plugin.review.core.tables import Edit
+from aqe_plugin.review.store.records import Detection, Edit
 
 
 class Gallery(QObject):
@@ -17,7 +17,8 @@ class Gallery(QObject):
 
     def __init__(self, queue: Queue, parent: QObject) -> None:
         super().__init__(parent)
-        self._queue, self._selection = queue, queue.selection
+        self._queue = queue
+        self._selection = queue.selection
         self.start = 0
         self.size = 1
         self.page: list[Detection] = []
@@ -30,11 +31,13 @@ class Gallery(QObject):
         self.go(self._queue.next_undecided(self._queue.position or 0) or 0)
 
     def go(self, start: int) -> None:
-        fids, end = self._queue.fids, start + self.size
+        fids = self._queue.fids
+        end = start + self.size
         self.page = self._queue.review.detections(fids[start:end])
         self.next_page = self._queue.review.detections(fids[end : end + self.size])
         self.start = start
-        self._selection.select([])
+        self._queue.page_end = end
+        self._selection.clear()
         self.turned.emit()
 
     def turn(self, pages: int) -> None:

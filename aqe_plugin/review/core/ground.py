@@ -1,9 +1,10 @@
-"""Boxes that are rectangular on the ground, whatever the CRS does to their corners."""
+"""Boxes that are rectangular on the ground, whatever the CRS does to their corners, and the handles that edit them."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import NamedTuple
 
 from qgis.core import (
@@ -15,8 +16,12 @@ from qgis.core import (
     QgsRectangle,
     QgsUnitTypes,
 )
+from qgis.PyQt.QtGui import QTransform
 
 from aqe_plugin.shapes import ellipsoid_ruler
+
+# A side dragged through its opposite stops here, as a share of the size that it had.
+THINNEST = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,8 @@ class Frame(NamedTuple):
 
     def offset(self, point: QgsPointXY) -> tuple[float, float]:
         """Return how far `point` lies to the right of the origin, and how far ahead."""
-        dx, dy = point.x() - self.origin.x(), point.y() - self.origin.y()
+        dx = point.x() - self.origin.x()
+        dy = point.y() - self.origin.y()
         return dx * self.x_right + dy * self.y_right, dx * self.x_ahead + dy * self.y_ahead
 
     def point(self, right: float, ahead: float) -> QgsPointXY:
@@ -107,16 +113,22 @@ class Ground:
     def box(self, geometry: QgsGeometry) -> Box:
         """Return the smallest box round any shape."""
         frame = self.frame(Box.at(geometry.boundingBox().center()))
-        outline = geometry.convexHull()  # named, as QGIS frees a geometry whose vertices are still being read
-        hull = [frame.offset(QgsPointXY(vertex)) for vertex in outline.vertices()]
-        # One side of the smallest box lies along an edge of the hull.
-        azimuths = [math.degrees(math.atan2(b[0] - a[0], b[1] - a[1])) for a, b in zip(hull, hull[1:])]
-        fit = min((_fit(hull, azimuth) for azimuth in azimuths or [0.0]), key=lambda box: box.length * box.width)
-        return fit.moved_to(frame.point(fit.x, fit.y)).lengthwise()
+        flat = QgsGeometry(geometry)
+        flat.translate(-frame.origin.x(), -frame.origin.y())
+        flat.transform(QTransform(frame.x_right, frame.x_ahead, frame.y_right, frame.y_ahead, 0, 0))
+        # The corners are read, since the angle that comes with them means different things in different releases.
+        rectangle = flat.orientedMinimumBoundingBox()[0]
+        if rectangle.isEmpty():
+            return Box.at(frame.origin)
+        first, second, third = rectangle.asPolygon()[0][:3]
+        centre = frame.point((first.x() + third.x()) / 2, (first.y() + third.y()) / 2)
+        box = Box(centre.x(), centre.y(), first.distance(second), second.distance(third), first.azimuth(second))
+        return box.lengthwise()
 
     def _metres_across(self, origin: QgsPointXY, dx: float, dy: float) -> tuple[float, float]:
         start, end = (self._to_lonlat.transform(origin.x() + half * dx, origin.y() + half * dy) for half in (-0.5, 0.5))
-        length_m, bearing_rad = self._ruler.measureLine(start, end), self._ruler.bearing(start, end)
+        length_m = self._ruler.measureLine(start, end)
+        bearing_rad = self._ruler.bearing(start, end)
         return length_m * math.sin(bearing_rad), length_m * math.cos(bearing_rad)
 
 
@@ -130,12 +142,53 @@ def _lonlat(crs: QgsCoordinateReferenceSystem) -> QgsCoordinateReferenceSystem:
 
 def _turn(offset: tuple[float, float], azimuth_deg: float) -> tuple[float, float]:
     """Return (east, north) as (right, ahead) for someone facing along the azimuth."""
-    sin, cos = math.sin(math.radians(azimuth_deg)), math.cos(math.radians(azimuth_deg))
+    sin = math.sin(math.radians(azimuth_deg))
+    cos = math.cos(math.radians(azimuth_deg))
     return offset[0] * cos - offset[1] * sin, offset[0] * sin + offset[1] * cos
 
 
-def _fit(points: list[tuple[float, float]], azimuth_deg: float) -> Box:
-    """Return the box at this azimuth round points on the flat ground."""
-    rights, aheads = zip(*(_turn(point, azimuth_deg) for point in points))
-    x, y = _turn(((min(rights) + max(rights)) / 2, (min(aheads) + max(aheads)) / 2), -azimuth_deg)
-    return Box(x, y, max(aheads) - min(aheads), max(rights) - min(rights), azimuth_deg)
+class Handle(Enum):
+    """The value is where the handle lies, in half widths to the right and half lengths ahead."""
+
+    BODY = (0, 0)
+    FRONT = (0, 1)
+    BACK = (0, -1)
+    RIGHT = (1, 0)
+    LEFT = (-1, 0)
+    TURN = (0, 1.7)
+
+
+def handle_positions(ground: Ground, box: Box) -> dict[Handle, QgsPointXY]:
+    frame = ground.frame(box)
+    return {
+        handle: frame.point(handle.value[0] * box.width / 2, handle.value[1] * box.length / 2)
+        for handle in Handle
+        if handle is not Handle.BODY
+    }
+
+
+def dragged_box(ground: Ground, box: Box, handle: Handle, start: QgsPointXY, end: QgsPointXY) -> Box:
+    frame = ground.frame(box)
+    start_right, start_ahead = frame.offset(start)
+    end_right, end_ahead = frame.offset(end)
+    right = end_right - start_right
+    ahead = end_ahead - start_ahead
+    if handle is Handle.BODY:
+        return box.moved_to(frame.point(right, ahead))
+    if handle is Handle.TURN:
+        return box.turned(math.degrees(math.atan2(end_right, end_ahead) - math.atan2(start_right, start_ahead)))
+    across, along = handle.value
+    width = max(box.width + across * right, box.width * THINNEST)
+    length = max(box.length + along * ahead, box.length * THINNEST)
+    centre = frame.point(across * (width - box.width) / 2, along * (length - box.length) / 2)
+    return replace(box.moved_to(centre), length=length, width=width)
+
+
+def box_from_clicks(ground: Ground, first: QgsPointXY, second: QgsPointXY, opposite: QgsPointXY) -> Box:
+    """Return the box with one side from `first` to `second`, and the side facing it through `opposite`."""
+    east, north = ground.frame(Box.at(first)).offset(second)
+    side = Box.at(first).turned(math.degrees(math.atan2(east, north)))
+    frame = ground.frame(side)
+    length = math.hypot(east, north)
+    right, _ = frame.offset(opposite)
+    return replace(side.moved_to(frame.point(right / 2, length / 2)), length=length, width=abs(right))

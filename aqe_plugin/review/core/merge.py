@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from qgis.core import QgsCoordinateTransform, QgsCsException, QgsGeometry
+from qgis.core import QgsCoordinateTransform, QgsCsException, QgsGeometry, QgsProject
 
-from aqe_plugin.errors import Refusal
-from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.area import Area
-from aqe_plugin.review.core.geopackage import from_blob, transaction
-from aqe_plugin.review.core.lessons import is_untouched
-from aqe_plugin.review.core.records import (
-    BOX_FIELDS,
+from aqe_plugin.aqe_contract.classes import class_key
+from aqe_plugin.aqe_contract.schema import (
     CANDIDATES,
     CHECKED_AREAS,
     DETECTIONS,
+    NOT_DETECTED,
     ORIGINALS,
     RUNS,
     UNREVIEWED,
     UNSEARCHED,
-    Detection,
-    Row,
-    Run,
-    checked_classes,
 )
+from aqe_plugin.errors import Refusal
+from aqe_plugin.review.core import decisions
 from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.core.tables import Tables, quoted
-from aqe_plugin.shapes import polygons
+from aqe_plugin.review.store import queries
+from aqe_plugin.review.store.geopackage import centre, from_blob
+from aqe_plugin.review.store.records import Detection, Row, RunRecord, without_secrets
+from aqe_plugin.review.store.tables import Tables
+from aqe_plugin.shapes import Area, polygons, union
 
 # Two boxes are one object above this IoU. Between classes it takes more, as a ship may lie in a harbour.
 SAME_CLASS_IOU = 0.3
@@ -41,131 +40,194 @@ class Merged(NamedTuple):
     already_decided: int
 
 
-def merge(review: Review, fresh: Review, transform: QgsCoordinateTransform, stop: Event) -> Merged:
-    """Merge in one transaction, from any thread. `transform` leads from the fresh run's CRS to the review's."""
-    if fresh.path.samefile(review.path):
-        raise Refusal(f"{fresh.path.name} is the open review. Choose another run to merge into it.")
-    if not is_untouched(fresh.path):
-        raise Refusal(f"{fresh.path.name} holds decisions of its own, which a merge would drop. Open it as a review.")
-    pictures = {run.file_name for run in [*review.runs.values(), *fresh.runs.values()]}
-    placed = review.ground.crs.isValid(), fresh.ground.crs.isValid()
-    if not all(placed) and (any(placed) or len(pictures) > 1):
-        raise Refusal("A picture without a CRS cannot share a review with another raster. Open the run on its own.")
+def merge(review: Review, fresh: Review) -> Merged:
+    """Merge in one transaction, as one step of the review's history."""
+    _check_mergeable(review, fresh)
+    transform = QgsCoordinateTransform(fresh.ground.crs, review.ground.crs, QgsProject.instance())
+
+    def work(tables: Tables, stop: Event) -> Merged:
+        with fresh.read() as source:
+            return _Merger(review, tables, source, transform, stop).run(fresh)
+
     try:
-        with transaction(review.path, stop) as database, fresh.read() as source:
-            return _Merger(review, Tables(database), source, transform, stop).run(fresh)
+        return review.change_in_bulk("merge", work)
     except QgsCsException as error:
         raise Refusal("The new boxes lie outside the review's CRS. Open the run on its own.") from error
+
+
+def _check_mergeable(review: Review, fresh: Review) -> None:
+    name = fresh.path.name
+    with fresh.read() as tables:
+        has_decisions = queries.has_decisions(tables)
+    if fresh.path.samefile(review.path):
+        raise Refusal(f"{name} is the open review. Choose another run to merge into it.")
+    if has_decisions:
+        raise Refusal(f"{name} holds decisions of its own, which a merge would drop. Open it as a review.")
+
+    pictures = {run.file_name for run in [*review.runs.values(), *fresh.runs.values()]}
+    has_crs = [each.ground.crs.isValid() for each in (review, fresh)]
+    if not all(has_crs) and (any(has_crs) or len(pictures) > 1):
+        raise Refusal("A picture without a CRS cannot share a review with another raster. Open the run on its own.")
+
+    for run in fresh.runs.values():
+        if run.checksum and any(old.checksum not in (None, run.checksum) for old in review.runs_of_source(run)):
+            raise Refusal(
+                f"{run.file_name} holds other pixels than when this review was made, so the review's decisions are "
+                "not about the new boxes. Open the run on its own."
+            )
+
+
+class _Repeat(NamedTuple):
+    """A fresh run of a raster that the review already holds."""
+
+    class_keys: set[str]
+    unsearched: Area | None
+
+    def covers(self, box: Detection) -> bool:
+        if class_key(box.class_name) not in self.class_keys:
+            return False
+        return self.unsearched is None or not self.unsearched.contains(*centre(box.row["geom"]))
 
 
 class _Merger:
     def __init__(
         self, review: Review, tables: Tables, source: Tables, transform: QgsCoordinateTransform, stop: Event
     ) -> None:
-        self.review, self.tables, self.source, self.transform, self.stop = review, tables, source, transform, stop
-        self.last_old_run = max(review.runs)
-        self.numbers: dict[int, int] = {}
-        self.annotated = _annotated(tables)
+        self._review = review
+        self._tables = tables
+        self._source = source
+        self._transform = transform
+        self._stop = stop
+        self._last_old_run = max(review.runs)
+        self._annotated = queries.annotated(tables)
+        self._new_numbers: dict[int, int] = {}
+        self._repeats: defaultdict[int, list[_Repeat]] = defaultdict(list)  # by the old run that they repeat
 
     def run(self, fresh: Review) -> Merged:
-        decisions.introduce(self.tables, self.review, set(fresh.model_classes))
-        for row in self.source.rows(RUNS):
-            run = fresh.runs[row["run"]]
-            self.numbers[run.number] = self.last_old_run + 1 + len(self.numbers)
-            values = {field: value for field, value in row.items() if field != "fid"}
-            self.tables.insert(RUNS, values | {"run": self.numbers[run.number]})
-            self._supersede(run)
-        outcomes = [self._take(DETECTIONS, row) for row in self._fresh_rows(DETECTIONS)]
+        decisions.pin_checked_classes(self._tables)
+        for row in self._source.rows(RUNS):
+            self._add_run(fresh.runs[row["run"]], row)
+        outcomes = [self._take(Detection(DETECTIONS, row)) for row in self._fresh_rows(DETECTIONS)]
         for row in self._fresh_rows(CANDIDATES):
-            self._take(CANDIDATES, row)
-        return Merged(sum(outcomes), len(outcomes) - sum(outcomes))
+            self._take(Detection(CANDIDATES, row))
+        self._tables.delete_unreviewed(self._repeats, self._is_stale)
+        return Merged(added=outcomes.count(True), already_decided=outcomes.count(False))
 
-    def _fresh_rows(self, table: str, where: str = "1", values: tuple[int, ...] = ()) -> Iterator[Row]:
+    def _fresh_rows(self, table: str, **equal: Any) -> Iterator[Row]:
         """Yield the fresh run's rows as they would stand in the review."""
-        for row in self.source.rows(table, where, values):
-            if self.stop.is_set():
+        for row in self._source.rows(table, **equal):
+            if self._stop.is_set():
                 raise Refusal("The merge was cancelled.")
-            # A merge is not undone, and a record of its edits would grow with the run.
-            self.tables.edits.clear()
             geometry = from_blob(row["geom"])
-            geometry.transform(self.transform)
-            yield row | {"geom": self.review.blob(geometry), "run": self.numbers[row["run"]]}
+            geometry.transform(self._transform)
+            yield row | {"geom": self._review.blob(geometry), "run": self._new_numbers[row["run"]]}
 
-    def _supersede(self, run: Run) -> None:
-        """Drop the unreviewed boxes that earlier runs left on the ground that this one has searched again."""
-        earlier = [old.number for old in self.review.runs.values() if old.source in (run.source, run.file_name)]
-        gaps = list(self._fresh_rows(UNSEARCHED, "run = ?", (run.number,)))
+    def _add_run(self, run: RunRecord, row: Row) -> None:
+        number = self._last_old_run + 1 + len(self._new_numbers)
+        self._new_numbers[run.number] = number
+        self._tables.insert(RUNS, _without_fid(without_secrets(row)) | {"run": number})
+
+        gaps = list(self._fresh_rows(UNSEARCHED, run=run.number))
+        earlier = self._review.runs_of_source(run)
         if not earlier:
             for gap in gaps:
-                self.tables.insert(UNSEARCHED, {field: gap[field] for field in ("geom", "reason", "run")})
+                self._tables.insert(UNSEARCHED, {field: gap[field] for field in ("geom", "reason", "run")})
             return
-        unsearched = QgsGeometry.unaryUnion([from_blob(gap["geom"]) for gap in gaps])
-        unseen = Area(unsearched).holds if gaps else lambda _: False
-        classes = set(run.searched_classes or run.classes)
+        unsearched = union(from_blob(gap["geom"]) for gap in gaps)
+        repeat = _Repeat(set(map(class_key, run.searched_classes)), Area(unsearched) if gaps else None)
+        old_gaps = [gap for old in earlier for gap in self._tables.rows(UNSEARCHED, run=old.number)]
+        for old in earlier:
+            self._repeats[old.number].append(repeat)
+            self._uncheck_unsearched(old, old_gaps)
+        for gap in old_gaps:
+            if left := polygons(from_blob(gap["geom"]).intersection(unsearched)):
+                self._tables.update(UNSEARCHED, gap, {"geom": self._review.blob(QgsGeometry.collectGeometry(left))})
+            else:
+                self._tables.delete(UNSEARCHED, gap)
 
-        def is_superseded(table: str, fid: int, class_name: str, blob: bytes) -> bool:
-            return class_name in classes and (table, fid) not in self.annotated and not unseen(blob)
+    def _uncheck_unsearched(self, run: RunRecord, gaps: list[Row]) -> None:
+        """An earlier release's sweep marked ground where the model had shown nothing, which the gaps alone can tell."""
+        unseen = union(from_blob(gap["geom"]) for gap in gaps if gap["reason"] != NOT_DETECTED)
+        if unseen.isEmpty():
+            return
+        for area in list(self._tables.rows(CHECKED_AREAS, run=run.number)):
+            ground = from_blob(area["geom"])
+            if any(map(self._review.is_model_class, self._tables.classes_of(area))) and ground.intersects(unseen):
+                self._tables.delete(CHECKED_AREAS, area)
+                for part in polygons(ground.difference(unseen)):
+                    self._tables.insert(CHECKED_AREAS, _without_fid(area) | {"geom": self._review.blob(part)})
 
-        self.tables.database.create_function("superseded", 4, is_superseded)
-        for number in earlier:
-            for table in (DETECTIONS, CANDIDATES):
-                self.tables.database.execute(
-                    f"DELETE FROM {table} WHERE run = ? AND status = ? AND superseded(?, fid, class, geom)",  # nosec B608
-                    [number, UNREVIEWED, table],
-                )
-            for gap in list(self.tables.rows(UNSEARCHED, "run = ?", [number])):
-                if left := polygons(from_blob(gap["geom"]).intersection(unsearched)):
-                    self.tables.update(UNSEARCHED, gap, {"geom": self.review.blob(QgsGeometry.collectGeometry(left))})
-                else:
-                    self.tables.delete(UNSEARCHED, gap)
-
-    def _take(self, table: str, row: Row) -> bool:
+    def _take(self, box: Detection) -> bool:
         """Take in one box, unless the analyst has already spoken; return whether it became a detection."""
-        box = Detection(table, row)
-        twins = self._twins(DETECTIONS, box)
-        is_spoken_for = any(
-            twin["status"] != UNREVIEWED or (DETECTIONS, twin["fid"]) in self.annotated for twin in twins
-        )
-        if is_spoken_for or self._twins(ORIGINALS, box):
+        geometry = box.geometry
+        stale: list[Detection] = []
+        twins: list[Detection] = []
+        for old in self._old_boxes(geometry, DETECTIONS, CANDIDATES, ORIGINALS):
+            if self._is_stale(old):
+                stale.append(old)
+            elif _is_same_object(box, geometry, old):
+                twins.append(old)
+        if any(map(self._is_decided, twins)):
             return False
-        if table == DETECTIONS and self._on_checked_ground(box):
+        table = box.table
+        if table == DETECTIONS and self._is_on_checked_ground(box, geometry):
             # The analyst found no such object there, so it is at most worth a second look.
             table = CANDIDATES
-        if table == CANDIDATES and twins:
+        if table == CANDIDATES and any(twin.table == DETECTIONS for twin in twins):
             return False
+
+        # The same object keeps its identity. Stale boxes go anyway, so only the likeliest of them is tested.
+        nearest = min(stale, key=lambda old: _unlikeness(box, old), default=None)
+        if nearest and _is_same_object(box, geometry, nearest):
+            twins.append(nearest)
         for twin in twins:
-            self.tables.delete(DETECTIONS, twin)
-        for twin in self._twins(CANDIDATES, box):
-            self.tables.delete(CANDIDATES, twin)
-        self.tables.insert(table, box.values())
+            self._tables.delete(twin.table, twin.row)
+        predecessor = min(twins, key=lambda old: _unlikeness(box, old), default=None)
+        self._tables.insert_box(table, box.values(), predecessor.fid if predecessor else None)
         return table == DETECTIONS
 
-    def _twins(self, table: str, box: Detection) -> list[Row]:
-        """Return the rows from before the merge that show the same object as `box`."""
-        geometry = box.geometry
-        old = (row for row in self.tables.near(table, geometry.boundingBox()) if (row["run"] or 0) <= self.last_old_run)
-        return [
-            row
-            for row in old
-            if _iou(geometry, from_blob(row["geom"]))
-            > (SAME_CLASS_IOU if row["class"] == box.class_name else OTHER_CLASS_IOU)
-        ]
+    def _old_boxes(self, geometry: QgsGeometry, *tables: str) -> Iterator[Detection]:
+        bounds = geometry.boundingBox()
+        for table in tables:
+            for row in self._tables.near(table, bounds):
+                if (row["run"] or 0) <= self._last_old_run:
+                    yield Detection(table, row)
 
-    def _on_checked_ground(self, box: Detection) -> bool:
+    def _is_decided(self, box: Detection) -> bool:
+        if box.table == DETECTIONS:
+            return box.status != UNREVIEWED or box.fid in self._annotated
+        return box.table == ORIGINALS
+
+    def _is_stale(self, box: Detection) -> bool:
+        """Tell whether a fresh run has searched this undecided box's ground again, for its class."""
+        if not box.row["geom"] or self._is_decided(box):
+            return False
+        return any(repeat.covers(box) for repeat in self._repeats.get(box.row["run"], ()))
+
+    def _is_on_checked_ground(self, box: Detection, geometry: QgsGeometry) -> bool:
+        key = class_key(box.class_name)
         return any(
-            box.class_name in (checked_classes(row) or [box.class_name])
-            and Area(from_blob(row["geom"])).holds(box.row["geom"])
-            for row in self.tables.near(CHECKED_AREAS, box.geometry.boundingBox())
+            key in map(class_key, self._tables.classes_of(area))
+            and Area(from_blob(area["geom"])).contains(*centre(box.row["geom"]))
+            for area in self._tables.near(CHECKED_AREAS, geometry.boundingBox())
         )
 
 
-def _annotated(tables: Tables) -> set[tuple[str, int]]:
-    """Return the boxes for which the analyst has filled in a field of their own, such as a note."""
-    own_fields = {row["name"] for row in tables.rows(f"pragma_table_info('{DETECTIONS}')")} - {"fid", *BOX_FIELDS}
-    is_filled = " OR ".join(f"{quoted(field)} != ''" for field in own_fields) or "0"
-    return {(DETECTIONS, row["fid"]) for row in tables.rows(DETECTIONS, is_filled)}
+def _is_same_class(first: Detection, second: Detection) -> bool:
+    return class_key(first.class_name) == class_key(second.class_name)
 
 
-def _iou(first: QgsGeometry, second: QgsGeometry) -> float:
-    shared = max(first.intersection(second).area(), 0)
-    return shared and shared / (first.area() + second.area() - shared)
+def _is_same_object(box: Detection, geometry: QgsGeometry, other: Detection) -> bool:
+    other_geometry = other.geometry
+    shared = max(geometry.intersection(other_geometry).area(), 0)
+    iou = shared and shared / (geometry.area() + other_geometry.area() - shared)
+    return iou > (SAME_CLASS_IOU if _is_same_class(box, other) else OTHER_CLASS_IOU)
+
+
+def _unlikeness(box: Detection, other: Detection) -> tuple[bool, float, bool]:
+    distance = math.dist(centre(box.row["geom"]), centre(other.row["geom"]))
+    return not _is_same_class(box, other), distance, box.table != other.table
+
+
+def _without_fid(row: Row) -> Row:
+    return {field: value for field, value in row.items() if field != "fid"}

@@ -2,72 +2,22 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from threading import Event
-from typing import Any, NamedTuple
+from typing import Any
 
-from qgis.core import QgsGeometry
+import numpy as np
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.aqe_contract.schema import DETECTIONS, UNREVIEWED
 from aqe_plugin.errors import Refusal
-from aqe_plugin.review.core.area import Area
-from aqe_plugin.review.core.background import Background
-from aqe_plugin.review.core.geopackage import near
-from aqe_plugin.review.core.records import DETECTIONS, UNREVIEWED, Detection
-from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.core.background import BackgroundJob
+from aqe_plugin.review.core.listing import Filter, Listing, Ranking, Tally, list_boxes
 from aqe_plugin.review.core.selection import Selection
-from aqe_plugin.review.core.tables import Edit
-from aqe_plugin.review.core.tally import Tally
-
-
-@dataclass(frozen=True)
-class Filter:
-    """None means any class, status or place; for `cut_deg`, the least σ, it means the doubtful fifth."""
-
-    by_score: bool = False
-    class_name: str | None = None
-    status: str | None = UNREVIEWED
-    area_wkt: str | None = None
-    cut_deg: float | None = None
-
-
-class Listing(NamedTuple):
-    tally: Tally
-    cut_deg: float
-    fids: list[int]
-
-
-def list_boxes(review: Review, wanted: Filter, tally: Tally | None, stop: Event) -> Listing:
-    """List the boxes that pass a filter, and count those in its area unless `tally` has done so."""
-    values: list[Any] = []
-    with review.read(stop) as tables:
-        where = "geom IS NOT NULL"
-        if wanted.area_wkt:
-            area = Area(QgsGeometry.fromWkt(wanted.area_wkt))
-            tables.database.create_function("in_area", 1, area.holds)
-            nearby, bounds = near(DETECTIONS, area.geometry.boundingBox())
-            where, values = f"{nearby} AND in_area(geom)", list(bounds)
-        tally = tally or Tally(review, tables, where, values)
-        cut_deg = wanted.cut_deg
-        if cut_deg is None:
-            cut_deg = 0.0 if wanted.by_score else tally.doubtful_cut_deg(wanted.class_name)
-
-        round_classes = sorted(review.round_classes)
-        sigma = f"CASE WHEN class IN ({', '.join('?' * len(round_classes))}) THEN NULL ELSE angle_sigma_deg END"
-        conditions = {"sigma >= ?": cut_deg or None, "class = ?": wanted.class_name, "status = ?": wanted.status}
-        chosen = {condition: value for condition, value in conditions.items() if value is not None}
-        order = "score IS NULL, score" if wanted.by_score else "sigma DESC"
-        where = " AND ".join([*chosen, where])
-        ordered = f"SELECT fid, {sigma} AS sigma FROM detections WHERE {where} ORDER BY {order}, fid"  # nosec B608
-        # As one value, since each row fetched would take Python's lock from the window.
-        (fids,) = tables.database.execute(
-            f"SELECT coalesce(group_concat(fid), '') FROM ({ordered})",  # nosec B608
-            [*round_classes, *chosen.values(), *values],
-        ).fetchone()
-        return Listing(tally, cut_deg, json.loads(f"[{fids}]"))
+from aqe_plugin.review.store.geopackage import centre
+from aqe_plugin.review.store.records import Detection, Edit
 
 
 class Queue(QObject):
@@ -80,33 +30,52 @@ class Queue(QObject):
 
     def __init__(self, selection: Selection, wanted: Filter) -> None:
         super().__init__()
-        self.selection, self.review = selection, selection.review
+        self.selection = selection
+        self.review = selection.review
         self.filter = wanted
+        self.ranking = wanted.ranking()
         self.tally: Tally | None = None
         self.cut_deg = 0.0
         self.fids: list[int] = []
         self.position: int | None = None
+        self.page_end = 0  # how far the gallery shows the queue
         self.classes: set[str] = set()
         self.loading = False
         self._decided: set[int] = set()
         self._is_awaited = False
-        self._background = Background()
+        self._is_rerank_due = False
+        self._background = BackgroundJob()
+        self._reranker = BackgroundJob()
+        self._reranker.finished.connect(self._take_order)
+        self._reranker.failed.connect(self.failed)
         self._background.finished.connect(self._take_listing)
         self._background.failed.connect(self._fail)
         # A reader would hold up the write, and its counts would be stale after it.
-        self.review.about_to_write.connect(self._background.cancel)
+        self.review.about_to_write.connect(self.stop_reading)
         self.review.changed.connect(self._follow)
-        self.review.merged.connect(self.recount)
+        self.review.reloaded.connect(self.recount)
         self._load()
 
-    def close(self) -> None:
+    def stop_reading(self) -> None:
         self._background.cancel()
+        self._reranker.cancel()
 
     def refilter(self, **changes: Any) -> None:
         if "area_wkt" in changes:
             self.tally = None
         self.filter = replace(self.filter, **changes)
+        if "by_score" in changes:
+            self.ranking = self.filter.ranking()
         self._load()
+
+    def rerank(self, ranking: Ranking) -> None:
+        """Put the boxes to come in another order. The box in hand, those before it and the gallery's page stay."""
+        self.ranking = ranking
+        if self.loading:
+            self._load()
+        else:
+            self._is_rerank_due = True
+            self._reranker.start(self._order)
 
     def recount(self) -> None:
         self.tally = None
@@ -116,6 +85,8 @@ class Queue(QObject):
         """Go on with a listing that a write broke off."""
         if self.loading and not self._background.busy:
             self._load()
+        elif self._is_rerank_due and not self._reranker.busy:
+            self._reranker.start(self._order)
 
     def go(self, position: int | None) -> None:
         found = [] if position is None else self.review.detections([self.fids[position]])
@@ -125,11 +96,11 @@ class Queue(QObject):
 
     def step(self, places: int) -> None:
         if self.position is None or not self.selection.detections:
-            self.take_up()
+            self.resume()
         else:
             self.go(min(max(self.position + places, 0), len(self.fids) - 1))
 
-    def take_up(self) -> None:
+    def resume(self) -> None:
         """Go to the box at which the analyst left off, or to the first; while they are being listed, once they are."""
         self._is_awaited = self.loading
         self.go(self.next_undecided(self.position or 0))
@@ -155,18 +126,38 @@ class Queue(QObject):
 
     def _load(self) -> None:
         self.loading = True
-        self._background.start(partial(list_boxes, self.review, self.filter, self.tally))
+        self._is_rerank_due = False
+        self._reranker.cancel()
+        self._background.start(partial(list_boxes, self.review, self.filter, self.ranking, self.tally))
+
+    def _order(self, stop: Event) -> np.ndarray:
+        """Return the listed boxes by their rank, and after them those that no longer pass the filter."""
+        wanted = replace(self.filter, cut_deg=self.cut_deg)
+        ranked = np.array(list_boxes(self.review, wanted, self.ranking, self.tally, stop).fids, np.int64)
+        listed = np.array(self.fids, np.int64)
+        return np.concatenate([ranked[np.isin(ranked, listed)], listed[~np.isin(listed, ranked)]])
+
+    def _take_order(self, order: np.ndarray) -> None:
+        self._is_rerank_due = False
+        kept = max(self.page_end, 0 if self.position is None else self.position + 1)
+        self.fids[kept:] = order[~np.isin(order, self.fids[:kept])].tolist()
+        self.counted.emit()
 
     def _take_listing(self, listing: Listing) -> None:
         under_way = self.position is not None
-        self.tally, self.cut_deg, self.fids = listing
+        self.tally = listing.tally
+        self.cut_deg = listing.cut_deg
+        self.fids = listing.fids
+        self.page_end = 0
         self.classes |= listing.tally.classes()
-        self.loading, self.position, self._decided = False, None, set()
+        self.loading = False
+        self.position = None
+        self._decided = set()
         self.listed.emit()
         self.counted.emit()
         if self._is_awaited or (under_way and self.selection.single):
             try:
-                self.take_up()
+                self.resume()
             except Refusal as error:
                 self.failed.emit(str(error))
 
@@ -175,12 +166,12 @@ class Queue(QObject):
         self.failed.emit(message)
 
     def _follow(self, edits: list[Edit]) -> None:
-        area = Area(QgsGeometry.fromWkt(self.filter.area_wkt)) if self.filter.area_wkt else None
+        area = self.filter.area()
         for table, before, after in edits:
             if table != DETECTIONS:
                 continue
             for row, boxes in ((before, -1), (after, 1)):
-                if self.tally and row and row["geom"] and (area is None or area.holds(row["geom"])):
+                if self.tally and row and row["geom"] and (area is None or area.contains(*centre(row["geom"]))):
                     self.tally.add(row, boxes)
             if after and after["class"]:
                 self.classes.add(after["class"])

@@ -3,52 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry, QgsRectangle, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.aqe_contract.classes import class_key
+from aqe_plugin.aqe_contract.schema import CANDIDATES, CHECKED_AREAS, DETECTIONS, ORIGINALS, RUNS, UNSEARCHED
 from aqe_plugin.errors import Refusal
-from aqe_plugin.review.core.geopackage import connect, to_blob, transaction
 from aqe_plugin.review.core.ground import Box, Ground
-from aqe_plugin.review.core.records import (
-    CANDIDATES,
-    CHECKED_AREAS,
-    DETECTIONS,
-    ORIGINALS,
-    RUNS,
-    UNSEARCHED,
-    Detection,
-    Row,
-    Run,
-)
-from aqe_plugin.review.core.tables import Edit, Tables
+from aqe_plugin.review.store import migrations, queries
+from aqe_plugin.review.store.geopackage import to_blob
+from aqe_plugin.review.store.journal import Journal
+from aqe_plugin.review.store.records import Detection, Edit, Row, RunRecord
+from aqe_plugin.review.store.tables import Tables, reading, writing
 
-FORMAT_VERSION = 1
+Result = TypeVar("Result")
 
 
 class Change(NamedTuple):
-    """One action of the analyst's, undone as a whole."""
+    """One action of the analyst's, undone as a whole. A bulk change has a journal in place of edits."""
 
     label: str
     edits: list[Edit]
+    journal: Journal | None = None
 
 
-def read_runs(path: Path) -> dict[int, Run]:
+def read_runs(path: Path) -> dict[int, RunRecord]:
     """Return a review's runs by number, or refuse a file that this release cannot read."""
-    with connect(path) as database:
-        version = database.execute("SELECT max(version) FROM aqe_format").fetchone()[0] or 0
-        if version > FORMAT_VERSION:
-            raise Refusal(
-                f"{path.name} is of format version {version}, and this release reads version {FORMAT_VERSION}. "
-                "Update the AQE Detector plugin."
-            )
+    migrations.read_version(path)
+    with reading(path) as tables:
         try:
-            runs = {row["run"]: Run.from_row(row) for row in Tables(database).rows(RUNS)}
-        except (KeyError, TypeError, ValueError) as error:
+            runs = {row["run"]: RunRecord.from_row(row) for row in tables.rows(RUNS)}
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             raise Refusal(f"The table “runs” in {path.name} is damaged ({error!r}). Detect again.") from error
     if not runs:
         raise Refusal(f"{path.name} does not say which raster it belongs to: “runs” is empty. Detect again.")
@@ -66,66 +56,73 @@ class Review(QObject):
 
     about_to_write = pyqtSignal()
     changed = pyqtSignal(object)  # the list of Edits, once they are on disk
-    merged = pyqtSignal()
+    reloaded = pyqtSignal()  # after a bulk change, when anything may be different
 
     def __init__(self, path: Path) -> None:
         super().__init__()
+        migrations.migrate(path)
         self.path = path
-        self.runs = read_runs(path)
         self.done: list[Change] = []
         self.undone: list[Change] = []
         self.has_unsaved_edits: Callable[[], bool] = lambda: False
-        with connect(path) as database:
+        # Runs a long job, which the Event stops. A window puts in its own way of waiting.
+        self.wait_for: Callable[[str, Callable[[Event], Any]], Any] = lambda _, job: job(Event())
+        self._read_runs()
+        with self.read() as tables:
             for table in (DETECTIONS, CANDIDATES, ORIGINALS, CHECKED_AREAS, UNSEARCHED):
                 # Fails here, and not in mid-review, on a file that lacks a layer or its spatial index.
-                Tables(database).near(table, QgsRectangle(0, 0, 0, 0))
-            self.srs_id, srs_name = database.execute(
-                "SELECT srs_id, srs_name FROM gpkg_geometry_columns JOIN gpkg_spatial_ref_sys USING (srs_id) "
-                "WHERE table_name = 'detections'"
-            ).fetchone()
+                tables.near(table, QgsRectangle(0, 0, 0, 0))
+            self.srs_id, srs_name = queries.spatial_reference(tables)
         # GeoPackage gives "no CRS" a definition, which QGIS would take for degrees or for metres.
         undefined = srs_name.lower().startswith("undefined")
         self.ground = Ground(QgsCoordinateReferenceSystem() if undefined else open_layer(path, DETECTIONS).crs())
 
     @property
-    def latest_run(self) -> Run:
+    def latest_run(self) -> RunRecord:
         return self.runs[max(self.runs)]
 
     @property
-    def round_classes(self) -> frozenset[str]:
-        return frozenset().union(*(run.round_classes for run in self.runs.values()))
-
-    @property
     def model_classes(self) -> frozenset[str]:
-        return frozenset().union(*(run.classes for run in self.runs.values()))
+        return frozenset(self._spellings.values())
 
-    def run_of(self, row: Row) -> Run:
+    def is_model_class(self, class_name: str) -> bool:
+        return class_key(class_name) in self._spellings
+
+    def is_round(self, class_name: str | None) -> bool:
+        return class_key(class_name or "") in self._round_keys
+
+    def spelling(self, class_name: str) -> str:
+        """Return a class's name as the model spells it, if a model knows it."""
+        return self._spellings.get(class_key(class_name), class_name)
+
+    def run_of(self, row: Row) -> RunRecord:
         return self.runs.get(row["run"]) or self.latest_run
+
+    def runs_of_source(self, run: RunRecord) -> list[RunRecord]:
+        return [other for other in self.runs.values() if other.shares_source(run)]
 
     def sigma_deg(self, row: Row) -> float | None:
         """Return how doubtful a box's angle is, or None for one that is round or that the analyst drew."""
-        return None if row["class"] in self.round_classes else row["angle_sigma_deg"]
+        return None if self.is_round(row["class"]) else row["angle_sigma_deg"]
 
-    def pixel_size(self, run: Run) -> float:
+    def pixel_size(self, run: RunRecord) -> float:
         """Return the side of the pixel that the model saw, in the units of a Box."""
         return run.gsd_m if run.gsd_m and self.ground.crs.isValid() else 1.0
 
     def blob(self, geometry: QgsGeometry) -> bytes:
         return to_blob(geometry, self.srs_id)
 
-    def measures(self, box: Box, class_name: str, run: Run) -> Row:
+    def measures(self, box: Box, class_name: str, run: RunRecord) -> Row:
         """Return the fields that follow from a box's shape and class."""
         if not self.ground.crs.isValid():
             return {"length_m": None, "width_m": None, "azimuth_deg": None}
         box = box.lengthwise()
-        has_axis = class_name not in self.round_classes and box.length >= run.near_square_ratio * box.width
+        has_axis = not self.is_round(class_name) and box.length >= run.near_square_ratio * box.width
         azimuth_deg = round(box.azimuth_deg, 2) % 180 if has_axis else None
         return {"length_m": round(box.length, 3), "width_m": round(box.width, 3), "azimuth_deg": azimuth_deg}
 
-    @contextmanager
-    def read(self, stop: Event | None = None) -> Iterator[Tables]:
-        with connect(self.path, stop) as database:
-            yield Tables(database)
+    def read(self, stop: Event | None = None) -> AbstractContextManager[Tables]:
+        return reading(self.path, stop)
 
     def detections(self, fids: Iterable[int]) -> list[Detection]:
         """Return those of the boxes that still exist, in order."""
@@ -135,40 +132,67 @@ class Review(QObject):
     @contextmanager
     def change(self, label: str) -> Iterator[Tables]:
         """Make the edits of a `with` block one step of the history."""
-        with self._write() as tables:
+        self._prepare_to_write()
+        with writing(self.path) as tables:
             yield tables
         if tables.edits:
-            self.done.append(Change(label, tables.edits))
-            self.undone.clear()
+            self._remember(Change(label, tables.edits))
         self.changed.emit(tables.edits)
 
+    def change_in_bulk(self, label: str, work: Callable[[Tables, Event], Result]) -> Result:
+        """Make one step of the history of work that may touch every box, and may run on another thread."""
+        journal = Journal(self.path)
+
+        def record(stop: Event) -> Result:
+            with journal.recording(stop) as tables:
+                return work(tables, stop)
+
+        self._prepare_to_write()
+        result = self.wait_for(label, record)
+        self._remember(Change(label, [], journal))
+        self._reload()
+        return result
+
     def undo(self) -> list[Edit]:
-        return self._replay(self.done, self.undone, [edit.reversed() for edit in reversed(self.done[-1].edits)])
+        edits = [edit.reversed() for edit in reversed(self.done[-1].edits)]
+        return self._replay("undo", self.done, self.undone, edits)
 
     def redo(self) -> list[Edit]:
-        return self._replay(self.undone, self.done, self.undone[-1].edits)
+        return self._replay("redo", self.undone, self.done, self.undone[-1].edits)
 
-    def prepare_to_write(self) -> None:
-        if self.has_unsaved_edits():
-            raise Refusal("The boxes have unsaved edits from QGIS's own tools. Save or discard those first.")
-        self.about_to_write.emit()
-
-    def take_up_merge(self) -> None:
-        self.runs = read_runs(self.path)
-        # A decision that was undone may be about a box that the merge has replaced.
+    def forget_history(self) -> None:
+        """Free the disk space that the journals take."""
+        self.done.clear()
         self.undone.clear()
-        self.merged.emit()
 
-    def _replay(self, source: list[Change], target: list[Change], edits: list[Edit]) -> list[Edit]:
-        with self._write() as tables:
+    def _remember(self, change: Change) -> None:
+        self.done.append(change)
+        self.undone.clear()
+
+    def _replay(self, label: str, source: list[Change], target: list[Change], edits: list[Edit]) -> list[Edit]:
+        self._prepare_to_write()
+        if journal := source[-1].journal:
+            self.wait_for(label, journal.swap)
+            target.append(source.pop())
+            self._reload()
+            return []
+        with writing(self.path) as tables:
             for edit in edits:
                 tables.replay(edit)
         target.append(source.pop())
         self.changed.emit(tables.edits)
         return tables.edits
 
-    @contextmanager
-    def _write(self) -> Iterator[Tables]:
-        self.prepare_to_write()
-        with transaction(self.path) as database:
-            yield Tables(database)
+    def _prepare_to_write(self) -> None:
+        if self.has_unsaved_edits():
+            raise Refusal("The boxes have unsaved edits from QGIS's own tools. Save or discard those first.")
+        self.about_to_write.emit()
+
+    def _reload(self) -> None:
+        self._read_runs()
+        self.reloaded.emit()
+
+    def _read_runs(self) -> None:
+        self.runs = read_runs(self.path)
+        self._spellings = {class_key(name): name for run in self.runs.values() for name in run.classes}
+        self._round_keys = {class_key(name) for run in self.runs.values() for name in run.round_classes}

@@ -9,9 +9,7 @@ from qgis.gui import QgsMapCanvas, QgsMapMouseEvent, QgsMapTool
 from qgis.PyQt.QtCore import QPoint, Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QApplication
 
-from aqe_plugin.review.core import handles
-from aqe_plugin.review.core.ground import Box
-from aqe_plugin.review.core.handles import Handle
+from aqe_plugin.review.core.ground import Box, Handle, box_from_clicks, dragged_box, handle_positions
 from aqe_plugin.review.gui.map_view import MapView
 from aqe_plugin.review.session import Session
 
@@ -35,7 +33,9 @@ class BoxTool(QgsMapTool):
 
     def __init__(self, session: Session, canvas: QgsMapCanvas, view: MapView) -> None:
         super().__init__(canvas)
-        self._session, self._view, self._ground = session, view, session.review.ground
+        self._session = session
+        self._view = view
+        self._ground = session.review.ground
         self.drawing = False
         self._clicks: list[QgsPointXY] = []
         self._press: Press | None = None
@@ -54,7 +54,8 @@ class BoxTool(QgsMapTool):
         super().deactivate()
 
     def set_drawing(self, drawing: bool) -> None:
-        self.drawing, self._clicks = drawing, []
+        self.drawing = drawing
+        self._clicks = []
         self.setCursor(Qt.CursorShape.CrossCursor if drawing else Qt.CursorShape.ArrowCursor)
         self._view.set_editable(self.isActive() and not drawing)
         self.drawing_changed.emit(drawing)
@@ -86,8 +87,10 @@ class BoxTool(QgsMapTool):
         if event.button() == Qt.MouseButton.RightButton:
             self.cancel()
             return
-        press, dragged = self._press, self._dragging
-        self._press, self._dragging = None, False
+        press = self._press
+        dragged = self._dragging
+        self._press = None
+        self._dragging = False
         if press is None:
             return
         if dragged and press.handle:
@@ -100,12 +103,14 @@ class BoxTool(QgsMapTool):
         elif self.drawing:
             self._click(event.pos())
         elif press.handle in (None, Handle.BODY):
-            point, reach = self._point(event.pos()), REACH_PX * self._pixel_size(event.pos())
+            point = self._point(event.pos())
+            reach = REACH_PX * self._pixel_size(event.pos())
             self._session.attempt(self._session.selection.pick, point, reach, self._session.layers.shows_candidates())
 
     def _let_go(self) -> None:
         if self._press and self._press.handle:
-            self._press, self._dragging = None, False
+            self._press = None
+            self._dragging = False
 
     def _click(self, pixel: QPoint) -> None:
         point = self._point(pixel)
@@ -114,23 +119,23 @@ class BoxTool(QgsMapTool):
                 self._clicks.append(point)
             return
         box = self._box_through(pixel)
-        if self._ground.frame(box).point(box.width, 0).distance(box.centre) > SHORTEST_SIDE_PX * self._pixel_size(
-            pixel
-        ):
+        width = self._ground.frame(box).point(box.width, 0).distance(box.centre)
+        if width > SHORTEST_SIDE_PX * self._pixel_size(pixel):
             self._clicks = []
             self.drawn.emit(box)
 
     def _box_through(self, pixel: QPoint) -> Box:
-        return handles.from_clicks(self._ground, self._clicks[0], self._clicks[1], self._point(pixel))
+        return box_from_clicks(self._ground, self._clicks[0], self._clicks[1], self._point(pixel))
 
     def _grip(self, pixel: QPoint) -> tuple[Handle | None, Box]:
-        detection, point = self._session.selection.single, self._point(pixel)
+        detection = self._session.selection.single
+        point = self._point(pixel)
         if self.drawing or detection is None:
             return None, Box.at(point)
         box = self._ground.box(detection.geometry)
         if not self._view.has_room_for_handles(box):
             return Handle.BODY if detection.geometry.contains(point) else None, box
-        distances = {handle: place.distance(point) for handle, place in handles.positions(self._ground, box).items()}
+        distances = {handle: place.distance(point) for handle, place in handle_positions(self._ground, box).items()}
         if detection.geometry.contains(point):
             # On a box that is small on the screen, the middle must still move it.
             distances[Handle.BODY] = min(box.centre.distance(point), REACH_PX * self._pixel_size(pixel))
@@ -138,7 +143,7 @@ class BoxTool(QgsMapTool):
         return nearest if distances[nearest] <= REACH_PX * self._pixel_size(pixel) else None, box
 
     def _dragged(self, press: Press, handle: Handle, pixel: QPoint) -> Box:
-        return handles.dragged(self._ground, press.box, handle, self._point(press.pixel), self._point(pixel))
+        return dragged_box(self._ground, press.box, handle, self._point(press.pixel), self._point(pixel))
 
     def _point(self, pixel: QPoint) -> QgsPointXY:
         return self.toLayerCoordinates(self._session.layers.detections, pixel)

@@ -1,14 +1,21 @@
-"""Pictures of boxes, each turned so that its box stands upright."""
+"""Pictures of boxes, each turned so that its box stands upright: in the gallery's grid, or on their own."""
 
 from __future__ import annotations
 
-from qgis.core import QgsMapRendererSequentialJob, QgsMapSettings, QgsProject, QgsRasterLayer
-from qgis.PyQt.QtCore import QObject, QSize, Qt, pyqtSignal
-from qgis.PyQt.QtGui import QColor, QImage, QPainter, QTransform
+from collections.abc import Callable
 
+from qgis.core import QgsMapRendererSequentialJob, QgsMapSettings, QgsProject, QgsRasterLayer
+from qgis.PyQt.QtCore import QModelIndex, QObject, QRectF, QSize, Qt, pyqtSignal
+from qgis.PyQt.QtGui import QColor, QHideEvent, QImage, QPainter, QPaintEvent, QPen, QTransform
+from qgis.PyQt.QtWidgets import QListWidget, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QWidget
+
+from aqe_plugin.aqe_contract.schema import REJECTED, UNREVIEWED
+from aqe_plugin.review import style
 from aqe_plugin.review.core.ground import Box
-from aqe_plugin.review.core.records import Detection, Run
+from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.gui.map_view import SELECTED_COLOUR
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.store.records import Detection, RunRecord
 from aqe_plugin.review.style import style_raster
 
 # Twice the size on the screen, for dense displays.
@@ -44,11 +51,13 @@ class Chips(QObject):
 
     def close(self) -> None:
         """Stop, and let go of the rasters, whose style may have changed by the next time."""
-        self._wanted, self._images = [], {}
+        self._wanted = []
+        self._images = {}
         if job := self._job:
             job.finished.disconnect()
             job.cancel()
-        self._job, self._rasters = None, {}
+        self._job = None
+        self._rasters = {}
 
     def _render_next(self) -> None:
         review = self._session.review
@@ -56,7 +65,7 @@ class Chips(QObject):
             if self.image(detection) is not None:
                 continue
             run = review.run_of(detection.row)
-            raster = self._session.imagery.raster(run)
+            raster = self._session.rasters.raster(run)
             if raster is None:
                 self._images[detection.row["geom"]] = QImage()
                 continue
@@ -71,9 +80,10 @@ class Chips(QObject):
             break
         self.ready.emit()
 
-    def _settings(self, raster: QgsRasterLayer, run: Run, box: Box) -> QgsMapSettings:
+    def _settings(self, raster: QgsRasterLayer, run: RunRecord, box: Box) -> QgsMapSettings:
         if raster.id() not in self._rasters:
-            self._rasters[raster.id()] = copy = raster.clone()
+            copy = raster.clone()
+            self._rasters[raster.id()] = copy
             copy.setScaleBasedVisibility(False)
             style_raster(copy, run)
         ground = self._session.review.ground
@@ -90,7 +100,8 @@ class Chips(QObject):
         if self._job is None or job is not self._job:
             return
         # QGIS draws the CRS's own axes. Turning is done here, on the ground, where a box has right angles.
-        frame, patch = self._session.review.ground.frame(box), job.renderedImage()
+        frame = self._session.review.ground.frame(box)
+        patch = job.renderedImage()
         scale = job.mapSettings().mapUnitsPerPixel() * CHIP_PX / (CHIP_LENGTHS * box.length)
         upright = [scale * value for value in (frame.x_right, -frame.x_ahead, -frame.y_right, frame.y_ahead)]
         chip = QImage(CHIP_PX, CHIP_PX, QImage.Format.Format_RGB32)
@@ -100,5 +111,92 @@ class Chips(QObject):
         painter.setTransform(QTransform(*upright, CHIP_PX / 2, CHIP_PX / 2))
         painter.drawImage(-patch.width() // 2, -patch.height() // 2, patch)
         painter.end()
-        self._images[shape], self._job = chip, None
+        self._images[shape] = chip
+        self._job = None
         self._render_next()
+
+
+class ChipDelegate(QStyledItemDelegate):
+    def __init__(self, view: QListWidget, review: Review, chips: Chips, at: Callable[[int], Detection]) -> None:
+        super().__init__(view)
+        self._view = view
+        self._review = review
+        self._chips = chips
+        self._at = at
+
+    def sizeHint(self, *_: object) -> QSize:
+        return self._view.gridSize()
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
+        detection = self._at(index.row())
+        cell = QRectF(option.rect).adjusted(1, 1, -1, -1)
+        painter.save()
+        _paint_chip(painter, cell, self._review, detection, self._chips.image(detection))
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.setPen(QPen(QColor(SELECTED_COLOUR), 3, join=Qt.PenJoinStyle.MiterJoin))
+            painter.drawRect(cell.adjusted(1, 1, -1, -1))
+        painter.restore()
+
+
+class CloseUp(QWidget):
+    """The selected box, for when the map shows a whole cell and the box is small on it."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._chips = Chips(session, self)
+        self._chips.ready.connect(self.update)
+        session.selection.changed.connect(self._follow)
+
+    def hideEvent(self, _: QHideEvent) -> None:
+        self._chips.close()
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        if detection := self._session.selection.single:
+            side = min(self.width(), self.height())
+            cell = QRectF((self.width() - side) / 2, 0, side, side)
+            _paint_chip(QPainter(self), cell, self._session.review, detection, self._chips.image(detection))
+
+    def _follow(self) -> None:
+        if self.isVisible():
+            self._chips.want(self._session.selection.detections[:1])
+            self.update()
+
+
+def _paint_chip(painter: QPainter, cell: QRectF, review: Review, detection: Detection, image: QImage | None) -> None:
+    painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
+    painter.fillRect(cell, QColor("#303030"))
+    if image is not None:
+        painter.setOpacity(0.3 if detection.status == REJECTED else 1)
+        painter.drawImage(cell, image)
+        painter.setOpacity(1)
+    _paint_box(painter, cell, review, detection)
+    _paint_caption(painter, cell, detection)
+
+
+def _paint_box(painter: QPainter, cell: QRectF, review: Review, detection: Detection) -> None:
+    box = review.ground.box(detection.geometry)
+    length = cell.height() / CHIP_LENGTHS
+    outline = QRectF(0, 0, length * box.width / box.length, length)
+    outline.moveCenter(cell.center())
+    waiting = detection.status == UNREVIEWED
+    colour = style.sigma_colour(review.sigma_deg(detection.row)) if waiting else QColor(style.KEPT_COLOUR)
+    for pen in (QPen(QColor(0, 0, 0, 110), 2.2), QPen(colour, 1)):
+        painter.setPen(pen)
+        painter.drawRect(outline)
+
+
+def _paint_caption(painter: QPainter, cell: QRectF, detection: Detection) -> None:
+    font = painter.font()
+    font.setPixelSize(10)
+    painter.setFont(font)
+    strip = QRectF(cell.left(), cell.bottom() - 13, cell.width(), 13)
+    painter.fillRect(strip, QColor(0, 0, 0, 150))
+    painter.setPen(QColor("white"))
+    name = painter.fontMetrics().elidedText(detection.class_name, Qt.TextElideMode.ElideRight, int(strip.width()))
+    painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, name)
+    if detection.status != UNREVIEWED:
+        rejected = detection.status == REJECTED
+        badge = QRectF(cell.right() - 18, cell.top() + 3, 15, 15)
+        painter.fillRect(badge, QColor("#c4421a" if rejected else "#00805f"))
+        painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, "✕" if rejected else "✓")

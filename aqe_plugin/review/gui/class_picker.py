@@ -6,7 +6,7 @@ from qgis.PyQt.QtCore import QEvent, QObject, QPoint, Qt, pyqtSignal
 from qgis.PyQt.QtGui import QHideEvent
 from qgis.PyQt.QtWidgets import QApplication, QFrame, QLineEdit, QListWidget, QListWidgetItem, QVBoxLayout, QWidget
 
-from aqe_plugin.review.core.records import class_key
+from aqe_plugin.aqe_contract.classes import class_key
 
 _NAME = Qt.ItemDataRole.UserRole
 

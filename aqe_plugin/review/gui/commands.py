@@ -12,13 +12,13 @@ from qgis.PyQt.QtGui import QCursor
 from qgis.PyQt.QtWidgets import QAction, QWidget
 
 from aqe_plugin.review.core.ground import Box
-from aqe_plugin.review.core.tables import Edit
 from aqe_plugin.review.gui.box_tool import BoxTool
 from aqe_plugin.review.gui.class_picker import ClassPicker
 from aqe_plugin.review.gui.keys import Bindings
 from aqe_plugin.review.gui.map_view import MapView
 from aqe_plugin.review.gui.panel import Panel
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.store.records import Edit
 
 LEGEND = (
     ("A", "accept"),
@@ -47,12 +47,17 @@ class Commands:
     def __init__(
         self, session: Session, canvas: QgsMapCanvas, view: MapView, panel: Callable[[], Panel], parent: QWidget
     ) -> None:
-        self._session, self._canvas, self._view, self._panel, self._parent = session, canvas, view, panel, parent
-        selection, review = session.selection, session.review
+        self._session = session
+        self._canvas = canvas
+        self._view = view
+        self._panel = panel
+        self._parent = parent
+        selection = session.selection
+        review = session.review
         self.tool = BoxTool(session, canvas, view)
         self.picker = ClassPicker(parent)
         # The first new box asks for its class, and those after it take the same until drawing stops.
-        self._pen: str | None = None
+        self._drawing_class: str | None = None
         self._last_chosen: str | None = None
         self._unnamed: Box | None = None
         self.bindings: Bindings = {
@@ -77,8 +82,11 @@ class Commands:
         self.draw = self._add(
             "New box: click two corners, then the far side", "mActionRectangle3PointsDistance", self._draw, "N"
         )
-        self.look = self._add(
-            "Show the imagery as the model saw it, or as before", "mActionIncreaseBrightness", self._switch_look, "B"
+        self.model_view = self._add(
+            "Show the imagery as the model saw it, or as before",
+            "mActionIncreaseBrightness",
+            self._toggle_model_view,
+            "B",
         )
         self.undo = self._add("Undo", "mActionUndo", partial(self._replay, review.undo), "Ctrl+Z")
         self.redo = self._add("Redo", "mActionRedo", partial(self._replay, review.redo), "Ctrl+Shift+Z", "Ctrl+Y")
@@ -91,7 +99,7 @@ class Commands:
         self.picker.chosen.connect(lambda name: session.attempt(self._give_class, name))
         self.picker.closed.connect(self._drop_unnamed)
         tool_signals = (self.tool.activated, self.tool.deactivated, self.tool.drawing_changed)
-        for signal in (selection.changed, review.changed, review.merged, session.queue.counted, *tool_signals):
+        for signal in (selection.changed, review.changed, review.reloaded, session.queue.counted, *tool_signals):
             signal.connect(self._show_state)
         self._show_state()
 
@@ -117,10 +125,11 @@ class Commands:
         self._panel().move_on(in_hand[-1] if in_hand else None)
 
     def _replay(self, replay: Callable[[], list[Edit]]) -> None:
-        self._panel().return_to(replay())
+        if edits := replay():
+            self._panel().return_to(edits)
 
-    def _switch_look(self) -> None:
-        self._session.imagery.switch_look(self._session.imagery.run_at(self._view.centre()))
+    def _toggle_model_view(self) -> None:
+        self._session.rasters.toggle_model_view(self._session.rasters.run_at(self._view.centre()))
 
     def _edit(self) -> None:
         self.take_map()
@@ -128,17 +137,17 @@ class Commands:
 
     def _draw(self) -> None:
         self.take_map()
-        self._pen = None
-        self._session.selection.select([])
+        self._drawing_class = None
+        self._session.selection.clear()
         self.tool.set_drawing(not self.tool.drawing)
 
     def _name_box(self, box: Box) -> None:
         self._unnamed = box
-        if self._pen is None:
+        if self._drawing_class is None:
             self._view.preview(box, with_handles=False)
             self.picker.ask(self._session.classes(), self._last_chosen, QCursor.pos())
         else:
-            self._session.attempt(self._give_class, self._pen)
+            self._session.attempt(self._give_class, self._drawing_class)
             self._drop_unnamed()
 
     def _drop_unnamed(self) -> None:
@@ -150,19 +159,23 @@ class Commands:
         self.picker.ask(self._session.classes(), self._class_in_hand(), corner)
 
     def _give_class(self, name: str) -> None:
-        self._pen = self._last_chosen = name
+        self._drawing_class = name
+        self._last_chosen = name
         if box := self._unnamed:
-            self._session.selection.add(box, name, self._session.imagery.run_at(box.centre))
+            self._session.selection.add(box, name, self._session.rasters.run_at(box.centre))
         else:
             self._session.selection.reclassify(name)
         self._show_state()
 
     def _class_in_hand(self) -> str | None:
         selected = self._session.selection.single
-        return selected.class_name if selected else self._pen if self.tool.drawing else None
+        if selected:
+            return selected.class_name
+        return self._drawing_class if self.tool.drawing else None
 
     def _show_state(self) -> None:
-        review, in_hand = self._session.review, bool(self._session.selection.detections)
+        review = self._session.review
+        in_hand = bool(self._session.selection.detections)
         self.accept.setText("Accept" if in_hand else "Start")
         for action in (self.reject, self.turn_left, self.turn_right, self.quarter_turn):
             action.setEnabled(in_hand)

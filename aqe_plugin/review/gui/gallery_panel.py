@@ -8,15 +8,14 @@ from qgis.PyQt.QtCore import QEvent, QObject, QSignalBlocker, QSize, Qt
 from qgis.PyQt.QtGui import QHideEvent, QShowEvent
 from qgis.PyQt.QtWidgets import QAbstractItemView, QFrame, QHBoxLayout, QListView, QListWidget, QSizePolicy, QToolButton
 
+from aqe_plugin.aqe_contract.schema import DETECTIONS
 from aqe_plugin.review.core.gallery import Gallery
-from aqe_plugin.review.core.records import DETECTIONS, Detection
 from aqe_plugin.review.core.selection import boxes_of
-from aqe_plugin.review.core.tables import Edit
-from aqe_plugin.review.gui.chip_views import ChipDelegate
-from aqe_plugin.review.gui.chips import Chips
+from aqe_plugin.review.gui.chips import ChipDelegate, Chips
 from aqe_plugin.review.gui.map_view import MapView
 from aqe_plugin.review.gui.panel import Panel
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.store.records import Detection, Edit
 
 SMALLEST_CHIP_PX = 72
 MOST_CHIPS = 120
@@ -28,7 +27,8 @@ class GalleryPanel(Panel):
     def __init__(self, session: Session, view: MapView) -> None:
         super().__init__(session)
         self._view = view
-        self.gallery, self.chips = Gallery(session.queue, self), Chips(session, self)
+        self.gallery = Gallery(session.queue, self)
+        self.chips = Chips(session, self)
         self.grid = QListWidget(viewMode=QListView.ViewMode.IconMode, movement=QListView.Movement.Static)
         self.grid.setFrameShape(QFrame.Shape.NoFrame)
         self.grid.setResizeMode(QListView.ResizeMode.Adjust)
@@ -42,11 +42,10 @@ class GalleryPanel(Panel):
         self.grid.viewport().installEventFilter(self)
         self.setFocusProxy(self.grid)
 
-        self.back, self.forward = (
-            QToolButton(arrowType=Qt.ArrowType.LeftArrow),
-            QToolButton(arrowType=Qt.ArrowType.RightArrow),
-        )
-        self.accept_page, self.reject_page = QToolButton(text="Accept page"), QToolButton(text="Reject page")
+        self.back = QToolButton(arrowType=Qt.ArrowType.LeftArrow)
+        self.forward = QToolButton(arrowType=Qt.ArrowType.RightArrow)
+        self.accept_page = QToolButton(text="Accept page")
+        self.reject_page = QToolButton(text="Reject page")
         row = QHBoxLayout()
         for key, button, tip, action in (
             ("PgUp", self.back, "Previous page", partial(self.gallery.turn, -1)),
@@ -90,6 +89,7 @@ class GalleryPanel(Panel):
 
     def hideEvent(self, _: QHideEvent) -> None:
         self.chips.close()
+        self.session.queue.page_end = 0
 
     def eventFilter(self, _: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Resize and self.isVisible() and (size := self._fit()) != self.gallery.size:
@@ -117,7 +117,7 @@ class GalleryPanel(Panel):
         self.back.setEnabled(self.gallery.start > 0)
         self.forward.setEnabled(bool(self.gallery.next_page))
         if self.gallery.page:
-            self.session.attempt(self.session.imagery.require, self.session.review.run_of(self.gallery.page[0].row))
+            self.session.attempt(self.session.rasters.require, self.session.review.run_of(self.gallery.page[0].row))
         self._request_chips()
 
     def _request_chips(self) -> None:

@@ -10,7 +10,7 @@ from qgis.PyQt.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from qgis.PyQt.QtWidgets import QWidget
 
 from aqe_plugin.review import style
-from aqe_plugin.review.core.tally import BIN_DEG
+from aqe_plugin.review.core.listing import BIN_DEG
 
 # The last bar also holds everything beyond it.
 LAST_DEG = 15
@@ -61,7 +61,8 @@ class Histogram(QWidget):
     def paintEvent(self, _: QPaintEvent) -> None:
         painter = QPainter(self)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        ink, text_px = self.palette().windowText().color(), self.fontMetrics().height()
+        ink = self.palette().windowText().color()
+        text_px = self.fontMetrics().height()
         floor = self.height() - text_px - 1
         bars: Counter[float] = Counter()
         for edge_deg, boxes in self._bins.items():

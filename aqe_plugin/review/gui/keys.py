@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +33,8 @@ class Keys(QObject):
 
     def __init__(self, bindings: Callable[[], Bindings], attempt: Callable[..., bool], parent: QObject) -> None:
         super().__init__(parent)
-        self._bindings, self._attempt = bindings, attempt
+        self._bindings = bindings
+        self._attempt = attempt
 
     def eventFilter(self, _: QObject, event: QEvent) -> bool:
         if event.type() not in (QEvent.Type.ShortcutOverride, QEvent.Type.KeyPress):
@@ -51,7 +53,7 @@ def _names(event: QKeyEvent) -> list[str]:
     """Return what the key types and then, unless that is a Latin letter, what its place holds on a US keyboard."""
     typed = QKeySequence(event.key()).toString()
     held = "".join(name for name, modifier in _MODIFIERS.items() if event.modifiers() & modifier)
-    if len(typed) != 1 or "A" <= typed <= "Z":
+    if len(typed) != 1 or typed in string.ascii_uppercase:
         return [held + typed]
     is_mac = sys.platform == "darwin"
     place = _MAC_KEYS.get(event.nativeVirtualKey(), "") if is_mac else _PC_KEYS.get(event.nativeScanCode(), "")

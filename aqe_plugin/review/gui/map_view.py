@@ -9,24 +9,27 @@ from qgis.gui import QgsMapCanvas, QgsRubberBand
 from qgis.PyQt.QtCore import QObject
 from qgis.PyQt.QtGui import QColor
 
+from aqe_plugin.aqe_contract.schema import ACCEPTED, UNREVIEWED
 from aqe_plugin.review import style
-from aqe_plugin.review.core import handles
-from aqe_plugin.review.core.ground import Box
-from aqe_plugin.review.core.handles import Handle
-from aqe_plugin.review.core.records import ACCEPTED, UNREVIEWED, Detection, Run
+from aqe_plugin.review.core.ground import Box, Handle, handle_positions
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.store.records import Detection, RunRecord
 
 # The view is this many box lengths across, and never fewer of the model's pixels than this.
-VIEW_LENGTHS, VIEW_PIXELS = 3, 80
+VIEW_LENGTHS = 3
+VIEW_PIXELS = 80
 WEDGE_REACH = 2.2
 ROOM_FOR_HANDLES_PX = 30
-SELECTED_COLOUR, CASING_COLOUR = "#ff3df2", "#c8000000"
+SELECTED_COLOUR = "#ff3df2"
+CASING_COLOUR = "#c8000000"
 
 
 class MapView(QObject):
     def __init__(self, session: Session, canvas: QgsMapCanvas, parent: QObject) -> None:
         super().__init__(parent)
-        self._session, self._canvas, self._ground = session, canvas, session.review.ground
+        self._session = session
+        self._canvas = canvas
+        self._ground = session.review.ground
         self._zoom = 1.0
         self._editable = False
         self._bands: list[QgsRubberBand] = []
@@ -62,14 +65,16 @@ class MapView(QObject):
         return self._canvas.mapSettings().mapToLayerCoordinates(self._session.layers.detections, self._canvas.center())
 
     def look_at(self, detection: Detection) -> None:
-        run, box = self._session.review.run_of(detection.row), self._ground.box(detection.geometry)
-        self._session.imagery.raster(run)
+        run = self._session.review.run_of(detection.row)
+        box = self._ground.box(detection.geometry)
+        self._session.rasters.raster(run)
         side = max(VIEW_LENGTHS * box.length, VIEW_PIXELS * self._session.review.pixel_size(run)) * self._zoom
         self._show(self._ground.frame(Box.at(box.centre)).square(side))
 
-    def look_at_run(self, run: Run) -> None:
+    def look_at_run(self, run: RunRecord) -> None:
         """Show a run's raster, unless some of it is on the map already."""
-        bounds, layer = self._session.imagery.footprint(run).boundingBox(), self._session.layers.detections
+        bounds = self._session.rasters.footprint(run).boundingBox()
+        layer = self._session.layers.detections
         if not self._canvas.mapSettings().layerExtentToOutputExtent(layer, bounds).intersects(self._canvas.extent()):
             self._show(bounds.scaled(1.05))
 
@@ -83,7 +88,8 @@ class MapView(QObject):
         self._canvas.zoomByFactor(factor)
 
     def redraw(self) -> None:
-        selection, review = self._session.selection, self._session.review
+        selection = self._session.selection
+        review = self._session.review
         for band in self._bands:
             self._set(band, None)
         self._set(self.cell, self._session.sweep.cell)
@@ -105,7 +111,7 @@ class MapView(QObject):
         """Outline a box, which need not be on disk yet."""
         self._set(self.wedge, None)
         self._set(self.outline, self._ground.polygon(box))
-        places = handles.positions(self._ground, box)
+        places = handle_positions(self._ground, box)
         stalk = [places[Handle.FRONT], places.pop(Handle.TURN)]
         for band, geometry in (
             (self.line, QgsGeometry.fromPolylineXY(stalk)),
@@ -116,8 +122,9 @@ class MapView(QObject):
 
     def has_room_for_handles(self, box: Box) -> bool:
         """Tell whether the box is so long on the screen that its handles will not hide the object."""
-        settings, layer = self._canvas.mapSettings(), self._session.layers.detections
-        places = handles.positions(self._ground, box)
+        settings = self._canvas.mapSettings()
+        layer = self._session.layers.detections
+        places = handle_positions(self._ground, box)
         front, back = (settings.layerToMapCoordinates(layer, places[end]) for end in (Handle.FRONT, Handle.BACK))
         return front.distance(back) >= ROOM_FOR_HANDLES_PX * settings.mapUnitsPerPixel()
 
@@ -142,7 +149,8 @@ class MapView(QObject):
         return QgsGeometry.fromMultiPolygonXY(parts)
 
     def _show(self, bounds: QgsRectangle) -> None:
-        settings, layer = self._canvas.mapSettings(), self._session.layers.detections
+        settings = self._canvas.mapSettings()
+        layer = self._session.layers.detections
         self._canvas.setExtent(settings.layerExtentToOutputExtent(layer, bounds))
         self._canvas.refresh()
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from qgis.PyQt.QtWidgets import QLabel, QProgressBar, QSizePolicy, QVBoxLayout, QWidget
 
+from aqe_plugin.aqe_contract.schema import UNREVIEWED
 from aqe_plugin.review.core.queue import Queue
-from aqe_plugin.review.core.records import UNREVIEWED
 from aqe_plugin.review.core.sweep import Sweep
 
 
@@ -14,7 +14,8 @@ class Progress(QWidget):
         super().__init__()
         self.bar = QProgressBar(textVisible=False)
         self.bar.setFixedHeight(6)
-        self.count, self.estimate = QLabel(), QLabel()
+        self.count = QLabel()
+        self.estimate = QLabel()
         self.estimate.setToolTip(
             "Unreviewed boxes expected to be over 10° off, from the model's calibration on imagery like that which "
             "trained it. False boxes and missed objects are not counted."
@@ -28,17 +29,21 @@ class Progress(QWidget):
             column.addWidget(label)
 
     def show_queue(self, queue: Queue) -> None:
-        tally, name = queue.tally, queue.filter.class_name
+        tally = queue.tally
+        name = queue.filter.class_name
         if tally is None or queue.loading:
             self._show(0, 1, "Listing the boxes…" if queue.loading else "", "")
             return
-        total, waiting = tally.count(name, None, queue.cut_deg), tally.count(name, UNREVIEWED, queue.cut_deg)
+        total = tally.count(name, None, queue.cut_deg)
+        waiting = tally.count(name, UNREVIEWED, queue.cut_deg)
         below = tally.count(name, UNREVIEWED, 0) - waiting
         text = f"{total - waiting:,} of {total:,} reviewed" + (f"; {below:,} surer ones left out" if below else "")
-        errors, queued = tally.errors_left(name, 0), tally.errors_left(name, queue.cut_deg)
+        errors = tally.errors_left(name, 0)
+        queued = tally.errors_left(name, queue.cut_deg)
         estimate = f"Likely wrong angles: {errors:,.0f}" + (f" ({queued:,.0f} in the queue)" if below else "")
         if not tally.count(name, None, 0):
-            text, estimate = "No boxes here yet.", "Press N, and draw one in three clicks."
+            text = "No boxes here yet."
+            estimate = "Press N, and draw one in three clicks."
         elif total and not waiting:
             estimate = f"Done. Press {'[ for more, or ' if below else ''}3 to sweep for misses."
         elif not errors:
@@ -46,7 +51,8 @@ class Progress(QWidget):
         self._show(total - waiting, total, text, estimate)
 
     def show_sweep(self, sweep: Sweep) -> None:
-        done, total = len(sweep.checked), len(sweep.cells)
+        done = len(sweep.checked)
+        total = len(sweep.cells)
         self._show(done, total, f"Cells checked: {done:,} of {total:,}" if total else "", "")
 
     def _show(self, done: int, total: int, count: str, estimate: str) -> None:

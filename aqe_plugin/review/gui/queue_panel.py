@@ -1,12 +1,13 @@
-"""The Queue tab: filters, the histogram and the boxes in order."""
+"""The Queue tab: filters, the histogram, and a table of the boxes that is read a screenful at a time."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from qgis.gui import QgisInterface
-from qgis.PyQt.QtCore import QSize, Qt
+from qgis.PyQt.QtCore import QAbstractTableModel, QModelIndex, QObject, QSize, Qt
 from qgis.PyQt.QtWidgets import (
     QAbstractItemView,
     QApplication,
@@ -17,14 +18,18 @@ from qgis.PyQt.QtWidgets import (
     QTableView,
 )
 
-from aqe_plugin.review.core.records import STATUSES, Detection
+from aqe_plugin.aqe_contract.schema import STATUSES, UNREVIEWED
+from aqe_plugin.errors import Refusal
+from aqe_plugin.review import style
+from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.selection import boxes_of
-from aqe_plugin.review.core.tables import Edit
-from aqe_plugin.review.gui.area_choice import ALL, MAP_VIEW, AreaChoice
 from aqe_plugin.review.gui.histogram import Histogram
-from aqe_plugin.review.gui.panel import Panel
-from aqe_plugin.review.gui.queue_table import QueueTable
+from aqe_plugin.review.gui.panel import ALL, MAP_VIEW, AreaChoice, Panel
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.store.records import Detection, Edit
+
+HEADINGS = ("Class", "Angle", "Score", "Status")
+BLOCK_ROWS = 40
 
 
 class QueuePanel(Panel):
@@ -33,7 +38,9 @@ class QueuePanel(Panel):
     def __init__(self, session: Session, iface: QgisInterface) -> None:
         super().__init__(session)
         self._queue = queue = session.queue
-        self.order, self.class_name, self.status = QComboBox(), QComboBox(), QComboBox()
+        self.order = QComboBox()
+        self.class_name = QComboBox()
+        self.status = QComboBox()
         self.order.addItems(["Worst angle first", "Lowest score first"])
         for status in STATUSES:
             self.status.addItem(status.capitalize(), status)
@@ -71,7 +78,7 @@ class QueuePanel(Panel):
     def move_on(self, decided: Detection | None) -> None:
         """A box picked on the map is an aside, after which the map stays where the analyst is working."""
         if decided is None:
-            self._queue.take_up()
+            self._queue.resume()
         elif self._queue.is_at(decided):
             self._queue.move_on()
 
@@ -87,7 +94,8 @@ class QueuePanel(Panel):
         table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         table.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         table.setMinimumHeight(3 * self.fontMetrics().height())
-        rows, columns = table.verticalHeader(), table.horizontalHeader()
+        rows = table.verticalHeader()
+        columns = table.horizontalHeader()
         rows.hide()
         rows.setMinimumSectionSize(1)
         rows.setDefaultSectionSize(self.fontMetrics().height() + 4)
@@ -112,7 +120,8 @@ class QueuePanel(Panel):
             choose()
 
     def _show_counts(self) -> None:
-        queue, wanted = self._queue, self._queue.filter
+        queue = self._queue
+        wanted = self._queue.filter
         names = [None, *sorted(queue.classes.union(filter(None, [wanted.class_name])), key=str.casefold)]
         if self.class_name.count() != len(names):
             self.class_name.clear()
@@ -125,7 +134,8 @@ class QueuePanel(Panel):
             self.histogram.show_bins(queue.tally.histogram(wanted.class_name, wanted.status), queue.cut_deg)
 
     def _show_position(self) -> None:
-        selected, position = self.session.selection.single, self._queue.position
+        selected = self.session.selection.single
+        position = self._queue.position
         if selected and self._queue.is_at(selected):
             self.table.selectRow(position)
             # The boxes to come stay in sight, but a row must not slide away from under a click.
@@ -133,3 +143,57 @@ class QueuePanel(Panel):
                 self.table.scrollTo(self.table.currentIndex(), QAbstractItemView.ScrollHint.PositionAtCenter)
         else:
             self.table.clearSelection()
+
+
+class QueueTable(QAbstractTableModel):
+    def __init__(self, queue: Queue, parent: QObject) -> None:
+        super().__init__(parent)
+        self._queue = queue
+        self._fids = queue.fids
+        self._read: dict[int, Detection | None] = {}
+        queue.listed.connect(self._reset)
+        queue.counted.connect(self._refresh)
+
+    def rowCount(self, _: QModelIndex | None = None) -> int:
+        return len(self._fids)
+
+    def columnCount(self, _: QModelIndex | None = None) -> int:
+        return len(HEADINGS)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int) -> str | None:
+        is_heading = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
+        return HEADINGS[section] if is_heading else None
+
+    def data(self, index: QModelIndex, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        if role not in (Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.DecorationRole):
+            return None
+        if (detection := self._detection(index.row())) is None:
+            return None
+        sigma_deg = self._queue.review.sigma_deg(detection.row)
+        score = detection.row["score"]
+        if role == Qt.ItemDataRole.DecorationRole:
+            return style.sigma_colour(sigma_deg) if index.column() == 1 and sigma_deg is not None else None
+        return (
+            detection.class_name,
+            "" if sigma_deg is None else f"±{sigma_deg:.1f}°",
+            "" if score is None else f"{score:.2f}",
+            "" if detection.status == UNREVIEWED else detection.status,
+        )[index.column()]
+
+    def _detection(self, row: int) -> Detection | None:
+        if self._fids[row] not in self._read:
+            block = self._fids[row : row + BLOCK_ROWS]
+            self._read.update(dict.fromkeys(block))
+            # Painting is no time for a message: the rows stay blank, and the next action says why.
+            with suppress(Refusal):
+                self._read.update({found.fid: found for found in self._queue.review.detections(block)})
+        return self._read[self._fids[row]]
+
+    def _reset(self) -> None:
+        self.beginResetModel()
+        self._fids = self._queue.fids
+        self.endResetModel()
+
+    def _refresh(self) -> None:
+        self._read.clear()
+        self.dataChanged.emit(self.index(0, 0), self.index(len(self._fids) - 1, len(HEADINGS) - 1))

@@ -8,18 +8,19 @@ from qgis.gui import QgisInterface, QgsCheckableComboBox
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSpinBox, QWidget
 
-from aqe_plugin.review.core.records import CANDIDATES, DETECTIONS, Detection
+from aqe_plugin.aqe_contract.schema import CANDIDATES, DETECTIONS
 from aqe_plugin.review.core.selection import boxes_of
-from aqe_plugin.review.core.tables import Edit
-from aqe_plugin.review.gui.area_choice import AreaChoice
-from aqe_plugin.review.gui.chip_views import CloseUp
+from aqe_plugin.review.gui.chips import CloseUp
 from aqe_plugin.review.gui.map_view import MapView
-from aqe_plugin.review.gui.panel import Panel
+from aqe_plugin.review.gui.panel import AreaChoice, Panel
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.store.records import Detection, Edit
 from aqe_plugin.widgets import refill
 
 # Fills a laptop's map at about twice the size that the model saw.
 CELL_PX = 250
+# A sweep for all of a model's classes does not list more than these.
+MOST_NAMED = 4
 INTRODUCTION = (
     "The model misses some objects. Go through an area cell by cell, add what is missing, and mark each cell as "
     "checked. Only checked ground teaches a model what is not an object."
@@ -32,12 +33,14 @@ class SweepPanel(Panel):
 
     def __init__(self, session: Session, iface: QgisInterface, view: MapView) -> None:
         super().__init__(session)
-        self._sweep, self._view = session.sweep, view
-        review, sweep = session.review, session.sweep
+        self._sweep = session.sweep
+        self._view = view
+        review = session.review
+        sweep = session.sweep
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.area = AreaChoice(iface, review.ground.crs, "Whole raster")
         self.classes = QgsCheckableComboBox()
-        self.classes.setDefaultText("All classes")
+        self.classes.setDefaultText("Classes searched for or drawn")
         self.cell_size = QSpinBox(minimum=5, maximum=100_000, singleStep=10)
         self.cell_size.setSuffix(" m" if review.ground.crs.isValid() else " px")
         self.cell_size.setValue(round(CELL_PX * review.pixel_size(review.latest_run) / 5) * 5)
@@ -48,7 +51,8 @@ class SweepPanel(Panel):
             field.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
             form.addRow(label, field)
         form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-        self.start, self.check = QPushButton(), QPushButton("Cell is checked")
+        self.start = QPushButton()
+        self.check = QPushButton("Cell is checked")
         self.check.setToolTip("Every object in the cell has its box: accept them, and go to the next cell (Space)")
         self.note = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText, alignment=Qt.AlignmentFlag.AlignTop)
         buttons = QHBoxLayout()
@@ -114,11 +118,18 @@ class SweepPanel(Panel):
         if sweep.plan is None or sweep.position is None:
             return ""
         state = " (checked)" if sweep.position in sweep.checked else ""
-        wanted = ", ".join(f"“{name}”" for name in sorted(sweep.plan.classes or [])) or "object"
         place = f"Cell {sweep.position + 1:,} of {len(sweep.cells):,}{state}"
-        lines = [f"{place}. Give every {wanted} in it a box (N), then press Space."]
+        lines = [f"{place}. Give every {self._describe_classes()} in it a box (N), then press Space."]
         if candidates := len(sweep.undecided(CANDIDATES)):
             lines.append(f"Faint candidates: {candidates}. Accept those that are real.")
         if unreviewed := len(sweep.undecided(DETECTIONS)):
             lines.append(f"Unreviewed boxes: {unreviewed}. Space accepts them.")
         return "\n".join(lines)
+
+    def _describe_classes(self) -> str:
+        review = self.session.review
+        names = sorted(self._sweep.classes, key=str.casefold)
+        own = [name for name in names if not review.is_model_class(name)]
+        if len(names) - len(own) == len(review.model_classes) > MOST_NAMED:
+            return " and every ".join(["object of the model's classes", *(f"“{name}”" for name in own)])
+        return ", ".join(f"“{name}”" for name in names) or "object"

@@ -35,8 +35,10 @@ class Workbench(QWidget):
         self, session: Session, iface: QgisInterface, reviews: QMenu, export: QAction, parent: QWidget
     ) -> None:
         super().__init__(parent)
-        self.session, self.queue = session, session.queue
-        self._iface, self._canvas = iface, iface.mapCanvas()
+        self.session = session
+        self.queue = session.queue
+        self._iface = iface
+        self._canvas = iface.mapCanvas()
         self.view = MapView(session, self._canvas, self)
         self.queue_panel = QueuePanel(session, iface)
         self.gallery_panel = GalleryPanel(session, self.view)
@@ -81,13 +83,13 @@ class Workbench(QWidget):
         if self.tabs.currentWidget() is self.sweep_panel and self.session.sweep.cell is None:
             self.tabs.setCurrentWidget(self.queue_panel)
         if self.tabs.currentWidget() is self.queue_panel and not self.session.selection.detections:
-            self.session.attempt(self.queue.take_up)
+            self.session.attempt(self.queue.resume)
 
     def sweep_for(self, class_name: str) -> None:
         self.tabs.setCurrentWidget(self.sweep_panel)
         self.session.attempt(self.sweep_panel.sweep_for, class_name)
 
-    def shut(self) -> None:
+    def unload(self) -> None:
         """Take everything of this review's off the map."""
         for chips in self.findChildren(Chips):
             chips.close()
@@ -115,14 +117,16 @@ class Workbench(QWidget):
         return button
 
     def _toolbar(self) -> QToolBar:
-        commands, bar = self.commands, QToolBar(iconSize=QSize(18, 18))
-        bar.addActions([commands.edit, commands.draw, commands.look])
+        commands = self.commands
+        bar = QToolBar(iconSize=QSize(18, 18))
+        bar.addActions([commands.edit, commands.draw, commands.model_view])
         bar.addSeparator()
         bar.addActions([commands.undo, commands.redo])
         return bar
 
     def _decision_buttons(self) -> QHBoxLayout:
-        commands, row = self.commands, QHBoxLayout()
+        commands = self.commands
+        row = QHBoxLayout()
         row.setSpacing(3)
         turns = [commands.turn_left, commands.turn_right, commands.quarter_turn]
         for action in (commands.accept, commands.reject, *turns, commands.choose_class):
@@ -148,7 +152,7 @@ class Workbench(QWidget):
         self.setFocusProxy(panel)
         panel.setFocus()
         # A key must not decide on a box that the last tab was showing.
-        self.session.selection.select([])
+        self.session.selection.clear()
         self._show_progress()
         if panel is self.sweep_panel:
             self._look_at_cell()

@@ -11,7 +11,9 @@ from qgis.PyQt.QtWidgets import QApplication
 from qgis.utils import iface
 
 MODIFIERS = {"Ctrl": Qt.KeyboardModifier.ControlModifier, "Shift": Qt.KeyboardModifier.ShiftModifier}
-LEFT, NO_BUTTON, PLAIN = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier
+LEFT = Qt.MouseButton.LeftButton
+NO_BUTTON = Qt.MouseButton.NoButton
+PLAIN = Qt.KeyboardModifier.NoModifier
 
 
 def press(*keys):
@@ -87,4 +89,7 @@ def contents(path):
 
 def execute(path, sql):
     with closing(sqlite3.connect(path)) as database, database:
+        # The spatial index's triggers must compile, even for a change that leaves geometries alone.
+        for name in ("ST_IsEmpty", "ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY"):
+            database.create_function(name, 1, lambda _: None)
         database.execute(sql)

@@ -56,7 +56,8 @@ def cars(_cars, tmp_path):
 @pytest.fixture
 def page(iface, project):
     """The page in a dock of the size that it has on a laptop."""
-    page, dock = ReviewPage(iface), QDockWidget("AQE Detector")
+    page = ReviewPage(iface)
+    dock = QDockWidget("AQE Detector")
     dock.setWidget(page)
     page.setFixedWidth(340)
     page.setMaximumHeight(560)

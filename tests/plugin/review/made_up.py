@@ -14,7 +14,7 @@ from qgis.core import (
     QgsProject,
 )
 
-from aqe_plugin.review.core.geopackage import from_blob
+from aqe_plugin.review.store.geopackage import from_blob
 
 LONLAT = QgsCoordinateReferenceSystem("EPSG:4326")
 CARD = {
@@ -24,7 +24,8 @@ CARD = {
 }
 _REALS = ("score", "angle_sigma_deg", "angle_quality", "azimuth_deg", "length_m", "width_m")
 _BOX = {"class": ogr.OFTString, **dict.fromkeys(_REALS, ogr.OFTReal), "status": ogr.OFTString, "run": ogr.OFTInteger}
-_TEXT, _INTEGER = ogr.OFTString, ogr.OFTInteger
+_TEXT = ogr.OFTString
+_INTEGER = ogr.OFTInteger
 _LAYERS = {
     "detections": (ogr.wkbPolygon, _BOX),
     "candidates": (ogr.wkbPolygon, _BOX),
@@ -53,7 +54,8 @@ class Place:
     """With no CRS, metres are pixels."""
 
     def __init__(self, crs="EPSG:32631", lon=4.4, lat=51.9):
-        self.crs, self.origin = QgsCoordinateReferenceSystem(crs), QgsPointXY(lon, lat)
+        self.crs = QgsCoordinateReferenceSystem(crs)
+        self.origin = QgsPointXY(lon, lat)
         self.geodesy = QgsDistanceArea()
         self.geodesy.setSourceCrs(LONLAT, QgsProject.instance().transformContext())
         self.geodesy.setEllipsoid("EPSG:7030")
@@ -65,7 +67,8 @@ class Place:
         return QgsCoordinateTransform(LONLAT, self.crs, QgsProject.instance()).transform(point)
 
     def polygon(self, thing):
-        sin, cos = math.sin(math.radians(thing.azimuth)), math.cos(math.radians(thing.azimuth))
+        sin = math.sin(math.radians(thing.azimuth))
+        cos = math.cos(math.radians(thing.azimuth))
         offsets = [(x * thing.width / 2, y * thing.length / 2) for x, y in [(1, 1), (-1, 1), (-1, -1), (1, -1), (1, 1)]]
         corners = [self.point(thing.east + x * cos + y * sin, thing.north - x * sin + y * cos) for x, y in offsets]
         return QgsGeometry.fromPolygonXY([corners])
@@ -83,7 +86,19 @@ class Place:
         short, long = sorted([(a, b), (b, c)], key=lambda side: metres(*side))
         return metres(*long), metres(*short), math.degrees(self.geodesy.bearing(*long)) % 180
 
-    def write(self, path, things=(), candidates=(), unsearched=None, source="scene.tif", classes=None, card=CARD):
+    def write(
+        self,
+        path,
+        things=(),
+        candidates=(),
+        *,
+        unsearched=None,
+        reason="outside the area",
+        source="scene.tif",
+        classes=None,
+        card=CARD,
+        checksum=None,
+    ):
         """Write a review, and beside it a black raster of 200 m on which its things are white."""
         srs = osr.SpatialReference(self.crs.toWkt()) if self.crs.isValid() else None
         if srs:
@@ -101,12 +116,13 @@ class Place:
                 values = {"class": thing.name, "score": thing.score, "angle_sigma_deg": thing.sigma}
                 _append(file, name, self.polygon(thing), {**values, "status": "unreviewed", "run": 1})
         if unsearched:
-            _append(file, "unsearched", QgsGeometry.collectGeometry([unsearched]), {"reason": "outside", "run": 1})
-        view = {"bands": [1], "stretch": None, "gsd_m": 0.4, "crs": None}
-        texts = {"view": json.dumps(view), "settings": json.dumps({"classes": classes}), "card": json.dumps(card)}
+            _append(file, "unsearched", QgsGeometry.collectGeometry([unsearched]), {"reason": reason, "run": 1})
+        view = {"bands": [1], "stretch": None, "gsd_m": 0.4, "crs": None} | ({"checksum": checksum} if checksum else {})
+        settings = {"classes": classes, "area": "area.gpkg" if unsearched and reason == "outside the area" else None}
+        texts = {"view": json.dumps(view), "settings": json.dumps(settings), "card": json.dumps(card)}
         _append(file, "runs", None, {"run": 1, "source": source, **texts})
         _append(file, "aqe_format", None, {"version": 1})
-        if not (path.parent / source).exists():
+        if "://" not in source and not (path.parent / source).exists():
             self._paint(path.parent / source, srs, file.GetLayer("detections"))
         return path
 

@@ -16,7 +16,7 @@ def selection(cars):
     return selection
 
 
-def check(review, ground, classes=None):
+def check(review, ground, classes=frozenset({"car", "ship", "tank"})):
     with review.change("check") as tables:
         decisions.check(tables, review, ground, classes, review.latest_run)
 
@@ -73,15 +73,35 @@ def test_checking_ground_accepts_its_boxes_of_those_classes_only(selection, cars
 
 def test_ground_checked_before_a_class_existed_is_not_checked_for_it(selection, cars, place):
     check(selection.review, place.square(0, 0, 50))
-    add(selection, place, "ship")
-    assert rows(cars, "checked_areas")[0]["classes"] is None
+    execute(cars, "UPDATE checked_areas SET classes = NULL")
     add(selection, place, "crane")
     assert json.loads(rows(cars, "checked_areas")[0]["classes"]) == ["car", "ship", "tank"]
 
 
+def test_a_bulk_correction_leaves_rejected_boxes_alone(selection, cars):
+    selection.reject()
+    selection.select(selection.review.detections([1, 2]))
+    selection.reclassify("ship")
+    selection.turn(5)
+    assert [(row["class"], row["status"]) for row in rows(cars)[:2]] == [("car", "rejected"), ("ship", "corrected")]
+
+
+def test_a_candidate_keeps_its_number_unless_a_detection_has_it(place, tmp_path):
+    candidates = [Thing(east, 20, score=0.2) for east in (-40, -20, 0)]
+    selection = Selection(Review(place.write(tmp_path / "a.gpkg", [Thing(0, 0)], candidates)))
+    add(selection, place, "car")
+    numbers = [selection.single.fid]
+    for east in (-20, 0, -40):
+        selection.pick(place.point(east, 20), 0.1, with_candidates=True)
+        selection.accept()
+        numbers.append(selection.single.fid)
+    assert numbers == [4, 2, 3, 5]
+
+
 def test_every_action_is_undone_and_redone_exactly(selection, cars, place):
     execute(cars, 'ALTER TABLE detections ADD COLUMN "my ""note" TEXT DEFAULT \'kept\'')
-    review, states = selection.review, [contents(cars)]
+    review = selection.review
+    states = [contents(cars)]
     for action in (
         selection.accept,
         lambda: selection.turn(90),

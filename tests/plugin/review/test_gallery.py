@@ -41,7 +41,8 @@ def test_a_chip_of_few_pixels_is_centred_on_its_box(start, tmp_path):
 def test_reject_a_selection_then_accept_the_page(start, place, tmp_path):
     path = place.write(tmp_path / "a.gpkg", [Thing(n % 8 * 20 - 70, n // 8 * 20 - 50) for n in range(40)])
     panel = open_gallery(start, path)
-    grid, size = panel.grid, len(panel.gallery.page)
+    grid = panel.grid
+    size = len(panel.gallery.page)
     assert 6 <= size < 40
     assert grid.viewport().rect().contains(grid.visualItemRect(grid.item(size - 1)))
     for row, held in ((1, PLAIN), (3, MODIFIERS["Ctrl"])):

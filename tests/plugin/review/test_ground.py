@@ -5,9 +5,7 @@ from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry, QgsPointXY, Qgs
 from review.analyst import rows
 from review.made_up import Place, Thing
 
-from aqe_plugin.review.core import handles
-from aqe_plugin.review.core.ground import Ground
-from aqe_plugin.review.core.handles import Handle
+from aqe_plugin.review.core.ground import Ground, Handle, box_from_clicks, dragged_box
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
 
@@ -27,7 +25,8 @@ def place(request):
 
 
 def test_measures_are_those_on_the_ellipsoid(place):
-    ground, chance = Ground(place.crs), random.Random(0)
+    ground = Ground(place.crs)
+    chance = random.Random(0)
     for _ in range(20):
         thing = Thing(0, 0, azimuth=chance.uniform(1, 179), length=chance.uniform(5, 300), width=chance.uniform(1, 4))
         box = ground.box(place.polygon(thing))
@@ -61,7 +60,7 @@ def test_a_handle_moves_its_own_side_only(handle, start, end, expected):
     place = Place(*PLACES["degrees"])
     ground = Ground(place.crs)
     box = ground.box(place.polygon(Thing(0, 0, azimuth=0.001)))
-    moved = ground.polygon(handles.dragged(ground, box, handle, place.point(*start), place.point(*end)))
+    moved = ground.polygon(dragged_box(ground, box, handle, place.point(*start), place.point(*end)))
     wanted = place.polygon(expected)
     assert moved.symDifference(wanted).area() < 0.01 * wanted.area()
 
@@ -83,6 +82,12 @@ def test_measures_need_no_way_to_wgs84(crs, x, y, unit_m):
 
 def test_three_clicks_give_a_side_and_a_width(place):
     ground = Ground(place.crs)
-    box = handles.from_clicks(ground, place.point(0, 0), place.point(3, 0), place.point(50, 8)).lengthwise()
+    box = box_from_clicks(ground, place.point(0, 0), place.point(3, 0), place.point(50, 8)).lengthwise()
     assert (box.length, box.width) == pytest.approx((8, 3), abs=0.01)
     assert ground.polygon(box).contains(place.point(2.9, 7.9))
+
+
+def test_any_shape_gets_the_smallest_box_round_it(place):
+    corners = [(-10, -10), (10, 10), (9, 13), (0, 1), (-12, -8)]
+    box = Ground(place.crs).box(QgsGeometry.fromPolygonXY([[place.point(*corner) for corner in corners]]))
+    assert (box.length, box.width, box.azimuth_deg) == pytest.approx((21 * 2**0.5, 2 * 2**0.5, 45), abs=0.02)

@@ -5,7 +5,7 @@ from qgis.PyQt.QtGui import QKeyEvent
 from qgis.PyQt.QtWidgets import QAction, QApplication
 from review.analyst import MODIFIERS, PLAIN, choose, drag, press, rows, statuses, type_class
 
-from aqe_plugin.review.core.geopackage import from_blob
+from aqe_plugin.review.store.geopackage import from_blob
 
 
 def test_one_key_decides_and_moves_on(start, cars, canvas):
@@ -50,7 +50,8 @@ def test_a_decision_dates_the_geopackage(start, cars):
 def test_the_wedge_spans_sigma_to_either_side(start, cars, place):
     workbench = start(cars)
     press("Right")
-    ground, wedge = workbench.session.review.ground, workbench.view.wedge.asGeometry()
+    ground = workbench.session.review.ground
+    wedge = workbench.view.wedge.asGeometry()
     box = ground.box(workbench.session.selection.single.geometry)
     covered = [wedge.contains(ground.frame(box.turned(turn)).point(0, 8)) for turn in (-11, -9, 9, 11, 171)]
     assert covered == [False, True, True, False, True]
@@ -82,7 +83,8 @@ def test_keys_act_on_the_map_but_leave_qgis_its_own_elsewhere(start, cars, iface
 
 def test_filters_and_the_histograms_handle(start, cars, canvas, place):
     workbench = start(cars)
-    panel, queue = workbench.queue_panel, workbench.queue
+    panel = workbench.queue_panel
+    queue = workbench.queue
     histogram = panel.histogram
     drag(histogram, QPoint(round(histogram.x_of(9)), 10), QPoint(round(histogram.x_of(7)), 10))
     wait_until(lambda: queue.fids == [10, 9, 8, 7], 5)

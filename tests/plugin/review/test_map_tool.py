@@ -5,7 +5,7 @@ from qgis.PyQt.QtCore import QPoint
 from review.analyst import click_map, drag, pixel, press, rows, statuses, type_class
 from review.made_up import Place, Thing
 
-from aqe_plugin.review.core.geopackage import from_blob
+from aqe_plugin.review.store.geopackage import from_blob
 
 
 @pytest.mark.parametrize(("crs", "project_crs"), [("EPSG:32631", "EPSG:4326"), ("EPSG:4326", "EPSG:3857")])

@@ -1,20 +1,19 @@
 from threading import Event
 
 import pytest
-from desktop import click
-from qgis.core import QgsCoordinateTransform, QgsProject
+from desktop import click, wait_until
 from qgis.PyQt.QtCore import QTimer
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QPushButton
 from review.analyst import choose_from_menu, contents, execute, messages, press, rows
-from review.made_up import Place, Thing
+from review.made_up import CARD, Place, Thing
 
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.geopackage import from_blob
 from aqe_plugin.review.core.merge import merge
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
-from aqe_plugin.review.gui import merge_dialog
+from aqe_plugin.review.store.geopackage import envelope, from_blob
+from aqe_plugin.review.store.tables import writing
 
 
 @pytest.fixture
@@ -23,12 +22,8 @@ def review(place, tmp_path):
     return Review(place.write(tmp_path / "old.gpkg", things, [Thing(20, 0, score=0.2)]))
 
 
-def fold(review, path, stop=None):
-    fresh = Review(path)
-    transform = QgsCoordinateTransform(fresh.ground.crs, review.ground.crs, QgsProject.instance())
-    merged = merge(review, fresh, transform, stop or Event())
-    review.take_up_merge()
-    return merged
+def fold(review, path):
+    return merge(review, Review(path))
 
 
 def selected(review, fid):
@@ -76,10 +71,12 @@ def test_new_boxes_on_checked_ground_are_only_candidates(review, place, tmp_path
 
 
 def test_a_cancelled_or_impossible_merge_changes_nothing(review, place, tmp_path):
-    before, stop = contents(review.path), Event()
+    before = contents(review.path)
+    stop = Event()
     stop.set()
+    review.wait_for = lambda _, job: job(stop)
     with pytest.raises(Refusal, match="cancelled"):
-        fold(review, place.write(tmp_path / "new.gpkg", [Thing(0, 50)]), stop)
+        fold(review, place.write(tmp_path / "new.gpkg", [Thing(0, 50)]))
     with pytest.raises(Refusal, match="without a CRS"):
         fold(review, Place("").write(tmp_path / "picture.gpkg", [Thing(0, 50)], source="picture.tif"))
     with pytest.raises(Refusal, match="is the open review"):
@@ -90,21 +87,24 @@ def test_a_cancelled_or_impossible_merge_changes_nothing(review, place, tmp_path
 def test_detecting_again_from_the_page(page, start, detected, _detected):
     workbench = start(detected)
     press("Right", "X", "E", "A")
-    reviewed, boxes = rows(detected, where="status != 'unreviewed'"), len(rows(detected))
+    reviewed = rows(detected, where="status != 'unreviewed'")
+    boxes = len(rows(detected))
     assert page.merge(_detected)
     assert rows(detected, where="status != 'unreviewed'") == reviewed
     assert len(rows(detected)) == workbench.session.layers.detections.featureCount() == boxes
     assert f"New boxes to review: {boxes - 2}" in messages()
 
 
-def test_a_long_merge_leaves_the_window_alive_and_can_be_cancelled(page, start, cars, place, tmp_path, monkeypatch):
-    start(cars)
-    before, fresh = contents(cars), place.write(tmp_path / "new.gpkg", [Thing(0, 0)])
-    monkeypatch.setattr(merge_dialog, "merge", lambda *arguments: arguments[-1].wait(20) and merge(*arguments))
+def test_a_long_merge_leaves_the_window_alive_and_can_be_cancelled(page, start, cars, place, tmp_path):
+    review = start(cars).session.review
+    before = contents(cars)
+    fresh = place.write(tmp_path / "new.gpkg", [Thing(0, 0)])
+    wait_for = review.wait_for
+    review.wait_for = lambda label, job: wait_for(label, lambda stop: stop.wait(20) and job(stop))
     QTimer.singleShot(0, lambda: click(QApplication.activeModalWidget().findChild(QPushButton)))
     assert not page.merge(fresh)
     assert "cancelled" in messages()
-    assert contents(cars) == before
+    assert (contents(cars), review.done) == (before, [])
 
 
 def test_a_note_on_an_unreviewed_box_keeps_it(review, place, tmp_path):
@@ -116,14 +116,107 @@ def test_a_note_on_an_unreviewed_box_keeps_it(review, place, tmp_path):
     assert [row['my "note'] for row in rows(review.path)] == ["ask the port", "red", None]
 
 
-def test_decisions_from_before_a_merge_can_still_be_undone_and_redone(review, place, tmp_path):
-    selected(review, 1).turn(5)
-    fold(review, place.write(tmp_path / "new.gpkg", [Thing(-80, 0), Thing(0, 50)]))
-    merged = contents(review.path)
+def everything(path):
+    tables = ["unsearched", "runs", "gpkg_ogr_contents"]
+    for table in ("detections", "candidates"):
+        index = {entry.pop("id"): tuple(entry.values()) for entry in rows(path, f"rtree_{table}_geom")}
+        # The index has single precision, which is half a metre here.
+        assert index == {row["fid"]: pytest.approx(envelope(row["geom"]), abs=1) for row in rows(path, table)}
+    return contents(path), {table: rows(path, table) for table in tables}
+
+
+def test_merges_and_the_decisions_round_them_are_undone_and_redone_exactly(place, tmp_path):
+    things = [Thing(-80, 0), Thing(-60, 0), Thing(-40, 0)]
+    faint = [Thing(20, 0, score=0.2)]
+    review = Review(place.write(tmp_path / "old.gpkg", things, faint, unsearched=place.square(60, 60, 40)))
+    again = [Thing(-80, 0), Thing(-60, 1), Thing(20, 0), Thing(0, 50)]
+    other = place.write(tmp_path / "other.gpkg", again, unsearched=place.square(0, 0, 9), source="other.tif")
+    states = [everything(review.path)]
+    for action in (
+        lambda: selected(review, 1).turn(5),
+        lambda: fold(review, place.write(tmp_path / "new.gpkg", again, [Thing(60, 0, score=0.2)])),
+        lambda: selected(review, 2).reject(),
+        lambda: fold(review, other),
+    ):
+        action()
+        states.append(everything(review.path))
+        assert states[-1] != states[-2]
+    for _ in range(2):
+        for state in reversed(states[:-1]):
+            review.undo()
+            assert everything(review.path) == state
+        assert list(review.runs) == [1]
+        for state in states[1:]:
+            review.redo()
+            assert everything(review.path) == state
+
+
+def test_undoing_a_merge_from_the_keyboard(page, start, cars, place, tmp_path):
+    workbench = start(cars)
+    before = contents(cars)
+    layer = workbench.session.layers.detections
+    assert page.merge(place.write(tmp_path / "new.gpkg", [Thing(0, 0)]))
+    assert workbench.commands.undo.toolTip() == "Undo merge"
+    press("3", "Space")
+    wait_until(lambda: workbench.session.sweep.cell, 10)
+    press("Ctrl+Z")
+    wait_until(lambda: not workbench.queue.loading)
+    assert (contents(cars), layer.featureCount(), workbench.queue.fids) == (before, 11, [10, 9])
+    assert workbench.session.sweep.cell is None, "its run is gone"
+    press("Ctrl+Y")
+    assert layer.featureCount() == 1
+
+
+def test_a_merge_is_not_undone_over_a_note_that_was_made_since(review, place, tmp_path):
+    before = rows(review.path)
+    fold(review, place.write(tmp_path / "new.gpkg", [Thing(0, 50)]))
+    execute(review.path, "ALTER TABLE detections ADD note TEXT")
+    with writing(review.path) as tables:
+        noted = tables.update("detections", rows(review.path)[0], {"note": "ask the port"})
+    with pytest.raises(Refusal, match="would lose a note"):
+        review.undo()
+    assert rows(review.path) == [noted]
+    with writing(review.path) as tables:
+        tables.update("detections", noted, {"note": None})
     review.undo()
-    assert [(row["status"], row["run"]) for row in rows(review.path)] == [("unreviewed", 1), ("unreviewed", 2)]
-    review.redo()
-    assert contents(review.path) == merged
+    assert rows(review.path) == [row | {"note": None} for row in before]
+
+
+def test_an_object_that_is_found_again_keeps_its_number(review, place, tmp_path):
+    fold(review, place.write(tmp_path / "new.gpkg", [Thing(0, 50), Thing(-20, 1)], [Thing(-60, 0, score=0.2)]))
+    assert [row["fid"] for row in rows(review.path)] == [4, 6]
+    assert from_blob(rows(review.path)[0]["geom"]).contains(place.point(-20, 0))
+    assert [row["fid"] for row in rows(review.path, "candidates")] == [2]
+
+
+def test_classes_match_however_they_were_typed(place, tmp_path):
+    card = {**CARD, "classes": [{"name": "small-vehicle", "round": False}, *CARD["classes"]]}
+    things = [Thing(0, 0, name="small-vehicle"), Thing(30, 0, name="Small_vehicle"), Thing(60, 0)]
+    review = Review(place.write(tmp_path / "old.gpkg", things, card=card))
+    fold(review, place.write(tmp_path / "new.gpkg", classes=["Small vehicle"], card=card))
+    assert [row["class"] for row in rows(review.path)] == ["car"]
+
+
+def test_a_raster_whose_pixels_have_changed_is_refused(place, tmp_path):
+    review = Review(place.write(tmp_path / "old.gpkg", [Thing(0, 0)], checksum="aa"))
+    with pytest.raises(Refusal, match=r"scene.tif holds other pixels.*on its own"):
+        fold(review, place.write(tmp_path / "changed.gpkg", checksum="bb"))
+    assert len(rows(review.path)) == 1
+    fold(review, place.write(tmp_path / "other.gpkg", checksum="bb", source="other.tif"))
+    fold(review, place.write(tmp_path / "earlier-release.gpkg"))
+    fold(review, place.write(tmp_path / "same.gpkg", checksum="aa"))
+    assert list(review.runs) == [1, 2, 3, 4]
+
+
+def test_an_old_sweep_does_not_hide_boxes_of_classes_or_ground_that_were_never_searched(place, tmp_path):
+    review = Review(place.write(tmp_path / "old.gpkg", classes=["ship"], unsearched=place.square(50, 0, 40)))
+    with review.change("check") as tables:
+        decisions.check(tables, review, place.square(0, 0, 180), frozenset(), review.latest_run)
+    execute(review.path, "UPDATE checked_areas SET classes = NULL")
+    things = [Thing(0, 0, name="ship"), Thing(50, 0, name="ship"), Thing(-50, 0)]
+    assert fold(review, place.write(tmp_path / "new.gpkg", things)) == (2, 1)
+    (area,) = rows(review.path, "checked_areas")
+    assert (area["classes"], from_blob(area["geom"]).contains(place.point(50, 0))) == ('["ship"]', False)
 
 
 def test_a_run_from_a_shell_is_merged_unless_it_holds_decisions(page, start, cars, review, monkeypatch):

@@ -18,7 +18,8 @@ AWKWARD = """=1+'a' "b" <b>&c</b> \\ %1 ?"""
 
 def legend_entries(layer):
     """Return, for each box, the labels of the rules that draw it."""
-    renderer, context = layer.renderer().clone(), QgsRenderContext()
+    renderer = layer.renderer().clone()
+    context = QgsRenderContext()
     context.expressionContext().appendScope(QgsExpressionContextUtils.layerScope(layer))
     labels = {rule.ruleKey(): rule.label() for rule in renderer.rootRule().children()}
     renderer.startRender(context, layer.fields())
@@ -118,14 +119,16 @@ def test_export_asks_the_dock(page, start, cars):
 
 
 def test_unloading_leaves_nothing_behind(iface, canvas, cars, project):
-    items, threads = len(canvas.scene().items()), threading.active_count()
+    items = len(canvas.scene().items())
+    threads = threading.active_count()
     page = ReviewPage(iface)
     page.show()
     page.open(cars)
     while page.workbench.queue.loading:
         settle()
-    page.workbench.queue.take_up()
-    tool, layer = canvas.mapTool(), page.workbench.session.layers.detections
+    page.workbench.queue.resume()
+    tool = canvas.mapTool()
+    layer = page.workbench.session.layers.detections
     assert tool is page.workbench.commands.tool
     page.workbench.tabs.setCurrentIndex(1)
     page.unload()

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from qgis.core import QgsFeature, QgsGeometry
 from review.analyst import contents, messages, press, rows, statuses
@@ -7,7 +9,8 @@ from review.made_up import Thing
 @pytest.mark.parametrize("stop_editing", [True, False])
 def test_saved_edits_follow_the_reviews_rules_and_undo_as_one(start, cars, place, stop_editing):
     workbench = start(cars)
-    layer, before = workbench.session.layers.detections, contents(cars)
+    layer = workbench.session.layers.detections
+    before = contents(cars)
     layer.startEditing()
     layer.changeGeometry(1, place.polygon(Thing(0, 0, azimuth=70, length=20)))
     layer.changeAttributeValue(2, layer.fields().indexOf("class"), "ship")
@@ -59,3 +62,31 @@ def test_edits_to_a_review_that_is_not_the_open_one_count_too(start, cars, place
     assert layer.commitChanges()
     assert statuses(cars)[:3] == ["corrected", "rejected", "unreviewed"]
     assert layer.featureCount() == 11
+
+
+@pytest.mark.parametrize("edit", ["class", "move", "copy"])
+def test_a_bulk_edit_brings_no_rejected_box_back(start, cars, edit):
+    layer = start(cars).session.layers.detections
+    press("Right", "X", "X")
+    layer.startEditing()
+    for feature in list(layer.getFeatures()):
+        if edit == "class":
+            layer.changeAttributeValue(feature.id(), layer.fields().indexOf("class"), "boat")
+        elif edit == "move":
+            layer.translateFeature(feature.id(), 1, 1)
+        else:
+            feature["fid"] = None
+            layer.addFeature(feature)
+    assert layer.commitChanges()
+    expected = {"unreviewed": 9, "added": 9, "rejected": 4} if edit == "copy" else {"corrected": 9, "rejected": 2}
+    assert Counter(statuses(cars)) == expected
+
+
+def test_another_spelling_is_no_correction_and_a_typed_status_stands(start, cars):
+    layer = start(cars).session.layers.detections
+    press("Right", "X")
+    layer.startEditing()
+    layer.changeAttributeValue(1, layer.fields().indexOf("class"), "Car")
+    layer.changeAttributeValue(10, layer.fields().indexOf("status"), "accepted")
+    assert layer.commitChanges()
+    assert [(rows(cars)[n]["class"], statuses(cars)[n]) for n in (0, 9)] == [("car", "unreviewed"), ("car", "accepted")]

@@ -2,7 +2,8 @@ import pytest
 from desktop import wait_until
 from review.made_up import Thing
 
-from aqe_plugin.review.core.queue import Filter, Queue
+from aqe_plugin.review.core.listing import Filter
+from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
 
@@ -41,7 +42,7 @@ def test_errors_left_follow_the_cards_curve_and_the_decisions(place, tmp_path):
     queue = listed(place.write(tmp_path / "a.gpkg", things))
     assert queue.tally.errors_left(None, 0) == pytest.approx(0.0525 + 0.31 + 0.5)
     assert queue.tally.errors_left(None, 10) == pytest.approx(0.31 + 0.5)
-    queue.take_up()
+    queue.resume()
     queue.selection.reject()
     assert queue.tally.errors_left(None, 0) == pytest.approx(0.0525 + 0.31)
     queue.review.undo()
@@ -50,7 +51,7 @@ def test_errors_left_follow_the_cards_curve_and_the_decisions(place, tmp_path):
 
 def test_skipped_boxes_come_round_again_and_then_the_queue_ends(cars):
     queue = listed(cars, cut_deg=8)
-    queue.take_up()
+    queue.resume()
     queue.step(1)
     seen = []
     while queue.selection.single:
@@ -66,3 +67,30 @@ def test_a_decision_made_while_listing_is_counted_once(cars):
     queue.selection.accept()
     wait_until(lambda: not queue.loading)
     assert (queue.fids[0], queue.tally.count(None, "accepted", 0)) == (9, 1)
+
+
+class LowestNumberFirst:
+    fields = ()
+
+    def priorities(self, columns):
+        return -columns["fid"]
+
+
+def test_a_new_ranking_orders_the_boxes_to_come_and_keeps_the_analysts_place(cars):
+    queue = listed(cars, cut_deg=5)
+    queue.resume()
+    queue.selection.accept()
+    queue.move_on()
+    queue.rerank(LowestNumberFirst())
+    queue.selection.turn(1)  # A write breaks off the ranking, which must then go on.
+    wait_until(lambda: queue.fids == [10, 9, 5, 6, 7, 8], 5)
+    assert (queue.position, queue.selection.single.fid) == (1, 9)
+    queue.move_on()
+    assert queue.selection.single.fid == 5
+
+
+def test_spellings_of_a_class_are_one_class(place, tmp_path):
+    things = [Thing(0, 0, 9, "Tank"), Thing(20, 0, 5, "tank"), Thing(40, 0, 2)]
+    path = place.write(tmp_path / "a.gpkg", things)
+    assert listed(path, class_name="tank").fids == [1, 2]
+    assert listed(path, cut_deg=0).fids == [3, 1, 2]

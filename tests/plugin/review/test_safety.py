@@ -14,14 +14,15 @@ from qgis.core import QgsApplication, QgsVectorLayer
 from review.analyst import contents, execute, messages, press, rows, statuses
 from review.made_up import Thing
 
-from aqe_plugin.review.core.geopackage import connect
+from aqe_plugin.review.store.geopackage import connect
 
 NOBODY = 65534
 
 
 def test_killing_qgis_loses_no_decision(start, place, tmp_path):
     path = place.write(tmp_path / "a.gpkg", [Thing(n % 20 * 8 - 80, n // 20 * 8 - 80) for n in range(300)])
-    log, profile = path.with_suffix(".log"), tmp_path / "profiles/default/QGIS"
+    log = path.with_suffix(".log")
+    profile = tmp_path / "profiles/default/QGIS"
     profile.mkdir(parents=True)
     shutil.copy(ROOT / "tests/plugin/QGIS3.ini", profile)
     command = [QgsApplication.applicationFilePath(), "--nologo", "--noplugins", "--noversioncheck"]

@@ -9,9 +9,9 @@ from osgeo import gdal
 from qgis.core import QgsPointXY
 from review.analyst import click_map, contents, messages, pixel, press, rows, type_class
 
-from aqe_plugin.review.core.geopackage import envelope
-from aqe_plugin.review.core.records import STATUSES
+from aqe_plugin.aqe_contract.schema import STATUSES
 from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.store.geopackage import envelope
 
 
 def test_measures_equal_the_engines(detected):
@@ -26,7 +26,8 @@ def test_measures_equal_the_engines(detected):
 
 
 def test_a_picture_without_a_crs_can_be_labelled_from_nothing(aqe, start, tmp_path, canvas):
-    picture, path = tmp_path / "picture.png", tmp_path / "picture.gpkg"
+    picture = tmp_path / "picture.png"
+    path = tmp_path / "picture.gpkg"
     gdal.Translate(str(picture), str(SAMPLE), options="-ot Byte -scale -a_nodata none")
     picture.with_suffix(".png.aux.xml").unlink()
     aqe("new", picture, "-o", path)
@@ -38,7 +39,8 @@ def test_a_picture_without_a_crs_can_be_labelled_from_nothing(aqe, start, tmp_pa
     type_class(workbench, "shed")
     canvas.setFocus()
     press("Space")
-    (row,), (area,) = rows(path), rows(path, "checked_areas")
+    (row,) = rows(path)
+    (area,) = rows(path, "checked_areas")
     assert envelope(row["geom"]) == pytest.approx((50, 90, -70, -50), abs=1)
     assert (row["length_m"], envelope(area["geom"])) == (None, (0, 300, -300, 0))
 
@@ -46,12 +48,14 @@ def test_a_picture_without_a_crs_can_be_labelled_from_nothing(aqe, start, tmp_pa
 def test_a_review_of_format_version_1_opens_whole(start, tmp_path):
     path = Path(shutil.copy(ROOT / "tests/fixtures/review-v1.gpkg", tmp_path))
     shutil.copy(SAMPLE, tmp_path)
-    before, workbench = contents(path), start(path)
-    session, tally = workbench.session, workbench.queue.tally
+    before = contents(path)
+    workbench = start(path)
+    session = workbench.session
+    tally = workbench.queue.tally
     counts = {status: tally.count(None, status, 0) for status in STATUSES}
     assert counts == {"accepted": 9, "added": 1, "corrected": 2, "rejected": 1, "unreviewed": 74}
     assert {"small-vehicle", "shed"} <= set(session.classes())
-    assert session.imagery.raster(session.review.latest_run).isValid()
+    assert session.rasters.raster(session.review.latest_run).isValid()
     press("3", "Space")
     wait_until(lambda: session.sweep.cell)
     assert session.sweep.checked == {0}

@@ -15,8 +15,11 @@ def draw(review, place, name, east=0, north=0):
 
 
 def check(review, place, classes):
+    """With no classes, leave the list null, as the first release did."""
     with review.change("check") as tables:
-        decisions.check(tables, review, place.square(0, 0, 20), classes, review.latest_run)
+        decisions.check(tables, review, place.square(0, 0, 20), classes or frozenset(), review.latest_run)
+        if classes is None:
+            tables.update("checked_areas", tables.edits[-1].after, {"classes": None})
 
 
 def labels(canvas):
@@ -25,7 +28,8 @@ def labels(canvas):
 
 
 def test_a_new_class_needs_ground_that_was_checked_for_it(cars, place, tmp_path):
-    review, other = Review(cars), Review(place.write(tmp_path / "other.gpkg"))
+    review = Review(cars)
+    other = Review(place.write(tmp_path / "other.gpkg"))
     data = [cars, other.path, tmp_path]
     check(review, place, None)
     for name in ("Car", "Fuel truck", "tent"):

@@ -13,8 +13,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Event
 
-from qgis.core import QgsGeometry, QgsRectangle
+from qgis.core import QgsGeometry
 
+from aqe_plugin.aqe_contract.classes import class_key
 from aqe_plugin.errors import Refusal
 
 LOCK_WAIT_S = 0.1
@@ -53,41 +54,64 @@ def envelope(blob: bytes) -> tuple[float, ...]:
     return bounds.xMinimum(), bounds.xMaximum(), bounds.yMinimum(), bounds.yMaximum()
 
 
-def near(table: str, bounds: QgsRectangle) -> tuple[str, tuple[float, ...]]:
-    """Return an SQL condition, and its values, for the rows whose envelopes meet `bounds`."""
-    index = f"SELECT id FROM rtree_{table}_geom WHERE maxx >= ? AND minx <= ? AND maxy >= ? AND miny <= ?"  # nosec B608
-    return f"fid IN ({index})", (bounds.xMinimum(), bounds.xMaximum(), bounds.yMinimum(), bounds.yMaximum())
+def centre(blob: bytes) -> tuple[float, float]:
+    """Return the point by which a box belongs to an area."""
+    west, east, south, north = envelope(blob)
+    return (west + east) / 2, (south + north) / 2
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 @contextmanager
 def connect(path: Path, stop: Event | None = None) -> Iterator[sqlite3.Connection]:
     """Open an existing file. Setting `stop`, from any thread, breaks off the work with a Refusal."""
+    with refusing(path), closing(open_database(path)) as database, interruptible(database, stop):
+        yield database
+
+
+@contextmanager
+def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    """Put all the changes of a `with` block on disk, or none."""
+    changes_before = database.total_changes
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+        if database.total_changes > changes_before:
+            database.execute("UPDATE gpkg_contents SET last_change = strftime('%Y-%m-%dT%H:%M:%fZ', 'now')")
+    # QGIS may have the file in write-ahead mode, where a copy of the .gpkg alone would lack this change.
+    database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def open_database(path: Path | str) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
+    database.row_factory = sqlite3.Row
+    database.create_function("class_key", 1, lambda name: class_key(name or ""))
+    # The triggers that keep the spatial index call these.
+    database.create_function("ST_IsEmpty", 1, lambda blob: not blob or bool(blob[3] & _EMPTY))
+    for side, name in enumerate(("ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY")):
+        database.create_function(name, 1, lambda blob, side=side: envelope(blob)[side])
+    return database
+
+
+@contextmanager
+def interruptible(database: sqlite3.Connection, stop: Event | None) -> Iterator[None]:
+    database.set_progress_handler(stop.is_set if stop else None, 20_000)
+    try:
+        yield
+    finally:
+        database.set_progress_handler(None, 0)
+
+
+@contextmanager
+def refusing(path: Path) -> Iterator[None]:
+    """Turn what SQLite finds wrong with a file into a Refusal. It would create a missing file, so that is refused."""
     try:
         if not path.is_file():
             raise sqlite3.OperationalError("unable to open")
-        with closing(sqlite3.connect(path, timeout=LOCK_WAIT_S, isolation_level=None)) as database:
-            database.row_factory = sqlite3.Row
-            if stop:
-                database.set_progress_handler(stop.is_set, 20_000)
-            # The triggers that keep the spatial index call these.
-            database.create_function("ST_IsEmpty", 1, lambda blob: not blob or bool(blob[3] & _EMPTY))
-            for side, name in enumerate(("ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY")):
-                database.create_function(name, 1, lambda blob, side=side: envelope(blob)[side])
-            yield database
+        yield
     except sqlite3.DatabaseError as error:
         remedies = (remedy for cause, remedy in _REMEDIES.items() if cause in str(error))
         remedy = next(remedies, f"is damaged or is not a review ({error}). Choose a GeoPackage from AQE Detector.")
         raise Refusal(f"{path.name} {remedy}") from error
-
-
-@contextmanager
-def transaction(path: Path, stop: Event | None = None) -> Iterator[sqlite3.Connection]:
-    """Put all the changes of a `with` block on disk, or none."""
-    with connect(path, stop) as database:
-        with database:
-            database.execute("BEGIN IMMEDIATE")
-            yield database
-            if database.total_changes:
-                database.execute("UPDATE gpkg_contents SET last_change = strftime('%Y-%m-%dT%H:%M:%fZ', 'now')")
-        # QGIS may have the file in write-ahead mode, where a copy of the .gpkg alone would lack this change.
-        database.execute("PRAGMA wal_checkpoint(PASSIVE)")

@@ -1,0 +1,1 @@
+"""The review GeoPackage on disk. All of the plugin's SQL is here."""
