@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
-from qgis.core import QgsProject, QgsProviderRegistry, QgsVectorLayer
+from qgis.core import QgsMapLayer, QgsProject, QgsProviderRegistry, QgsVectorLayer
 
 from aqe_plugin.errors import Refusal
 
 
-def layer_path(layer: QgsVectorLayer) -> Path:
-    return Path(QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source()).get("path", ""))
+def layer_path(layer: QgsMapLayer) -> Path:
+    return Path(QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source()).get("path") or "")
 
 
 def saved_file(layer: QgsVectorLayer) -> str:
@@ -25,3 +26,14 @@ def saved(path: Path) -> str:
         if isinstance(layer, QgsVectorLayer) and layer.isModified() and layer_path(layer).resolve() == path.resolve():
             raise Refusal(f"The layer “{layer.name()}” of {path.name} has unsaved edits. Save or discard those first.")
     return str(path)
+
+
+def refuse_if_loaded(output: Path, project: QgsProject) -> None:
+    """Refuse to replace a file under the layers that show it, whose edits would then be lost."""
+    for layer in project.mapLayers().values():
+        # Unlike Path.is_file, this takes any address for a file that is not there.
+        if os.path.isfile(layer_path(layer)) and output.exists() and output.samefile(layer_path(layer)):  # noqa: PTH113
+            raise Refusal(
+                f"{output.name} is in the project as “{layer.name()}”, so it is not replaced. "
+                "Choose another name, or remove its layers first."
+            )

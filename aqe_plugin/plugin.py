@@ -1,17 +1,20 @@
-"""What QGIS calls to load and unload the plugin."""
+"""What the plugin registers with QGIS: its panel, its Processing provider and a question before quitting."""
 
 from __future__ import annotations
 
-from qgis.core import QgsApplication
-from qgis.gui import QgisInterface
+from qgis.core import QgsApplication, QgsProcessingProvider
+from qgis.gui import QgisInterface, QgsApplicationExitBlockerInterface
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QIcon
 from qgis.PyQt.QtWidgets import QAction
 
-from aqe_plugin.algorithms.provider import Provider
+from aqe_plugin.algorithms.detect import Detect
+from aqe_plugin.algorithms.export import ExportResults, ExportTrainingData
+from aqe_plugin.algorithms.training import Evaluate, Retrain
 from aqe_plugin.dock.dock import Dock
-from aqe_plugin.dock.exit_guard import ExitGuard
+from aqe_plugin.dock.task_panel import TaskPanel
 from aqe_plugin.paths import ICON
+from aqe_plugin.widgets import confirm
 
 
 class Plugin:
@@ -51,3 +54,32 @@ class Plugin:
             self.dock.unload()
             self.dock.deleteLater()
             self.dock = None
+
+
+class ExitGuard(QgsApplicationExitBlockerInterface):
+    """Asks before QGIS quits in the middle of retraining, which unlike a detection cannot be continued."""
+
+    def __init__(self, retraining: TaskPanel) -> None:
+        super().__init__()
+        self._retraining = retraining
+
+    def allowExit(self) -> bool:
+        question = "A model is still being retrained, and will be lost. Quit anyway?"
+        return self._retraining.task is None or confirm(self._retraining, question)
+
+
+class Provider(QgsProcessingProvider):
+    """Puts the algorithms in the toolbox, the model designer and qgis_process."""
+
+    def id(self) -> str:
+        return "aqe"
+
+    def name(self) -> str:
+        return "AQE Detector"
+
+    def icon(self) -> QIcon:
+        return QIcon(str(ICON))
+
+    def loadAlgorithms(self) -> None:
+        for algorithm in (Detect, ExportResults, ExportTrainingData, Retrain, Evaluate):
+            self.addAlgorithm(algorithm())

@@ -20,7 +20,8 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
-RED, AMBER = "220, 50, 47", "230, 159, 0"
+RED = "220, 50, 47"
+AMBER = "230, 159, 0"
 
 
 class Text(QLabel):
@@ -83,7 +84,8 @@ class Form(QGridLayout):
     def add(self, field: QWidget, title: str = "") -> None:
         line = self.rowCount()
         if title:
-            label = self._labels[field] = QLabel(title)
+            label = QLabel(title)
+            self._labels[field] = label
             label.setBuddy(field)
             self.addWidget(label, line, 0)
             self.addWidget(field, line, 1)
@@ -112,7 +114,8 @@ def refill(combo: QgsCheckableComboBox, names: list[str]) -> None:
 
 
 def confirm(parent: QWidget, question: str) -> bool:
-    yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
+    yes = QMessageBox.StandardButton.Yes
+    no = QMessageBox.StandardButton.No
     return QMessageBox.question(parent, "AQE Detector", question, yes | no, no) == yes
 
 

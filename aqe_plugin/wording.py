@@ -28,3 +28,35 @@ def describe_detection(result: dict[str, Any]) -> str:
 def describe_export(result: dict[str, Any]) -> str:
     left_out = "".join(f"\nLeft out {boxes(count)}: {why}." for why, count in result["left_out"].items() if count)
     return f"Wrote {boxes(result['written'])} to {result['output']}{left_out}"
+
+
+def describe_model(card: dict[str, Any]) -> str:
+    paragraphs = [
+        card["description"],
+        card["parent"] and f"Retrained from {card['parent']['name']}.",
+        card["gsd_m"] and "Reads imagery at {:.2g} to {:.2g} m a pixel.".format(*card["gsd_m"]),
+        "Classes: " + ", ".join(entry["name"] for entry in card["classes"]),
+        _describe_scores(card),
+        _describe_training(card),
+        card["terms"] and f"Terms: {card['terms']}",
+    ]
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
+
+
+def _describe_scores(card: dict[str, Any]) -> str:
+    scores = ", ".join(f"{name} {ap:.1f}" for name, ap in card["scores"].items() if name.endswith(("P50", "P75")))
+    if not scores:
+        return ""
+    if not card["parent"]:
+        return f"Scores on {card.get('scored_on') or 'the held-out part of its own data'}: {scores}."
+    labels = card.get("scored_on") or "a few held-out labels from the data it was retrained on"
+    return f"Scores on {labels}: {scores}. They cannot be compared with another model's scores."
+
+
+def _describe_training(card: dict[str, Any]) -> str:
+    text = card["training"]
+    if card["parent"] and not card.get("scored_on"):
+        # Such a card begins with its parent's text, which speaks of the parent's scores.
+        _, start, rest = text.partition("Retrained as ")
+        text = start + rest
+    return text and f"Training: {text}"

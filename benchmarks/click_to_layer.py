@@ -40,7 +40,8 @@ def time_one_click(dock, canvas):
     """Return the seconds until the engine's result, and until the boxes are drawn."""
     dock.detect.form.add_to_review.setChecked(False)
     wait_for_warm_engine(dock, canvas)
-    earlier, moments = set(shown_detections()), []
+    earlier = set(shown_detections())
+    moments = []
 
     def note_drawn():
         if set(canvas.layers()) & (set(shown_detections()) - earlier):

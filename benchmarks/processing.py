@@ -56,7 +56,8 @@ def report(title, times):
 @pytest.mark.parametrize("large", [False, True])
 def test_detect(dock, iface, project, canvas, home, large):
     raster = write_mosaic(home / "mosaic.tif") if large else SAMPLE
-    outputs, times = (str(home / f"{number}.gpkg") for number in itertools.count()), defaultdict(list)
+    outputs = (str(home / f"{number}.gpkg") for number in itertools.count())
+    times = defaultdict(list)
     wait_until(lambda: dock.engine.facts)
     for _ in range(REPEATS):
         iface.newProject(False)
@@ -78,7 +79,8 @@ def test_detect(dock, iface, project, canvas, home, large):
 def test_export(dock, canvas, sample, home, large):
     build(home / "large.gpkg", home / "small.gpkg", BOXES if large else 1)
     review = home / ("large.gpkg" if large else "small.gpkg")
-    outputs, times = (str(home / f"{number}.geojson") for number in itertools.count()), defaultdict(list)
+    outputs = (str(home / f"{number}.geojson") for number in itertools.count())
+    times = defaultdict(list)
     dock.review.open(review)
     layer = dock.review.workbench.session.layers.detections
     dock.review.export_action.trigger()
@@ -86,7 +88,7 @@ def test_export(dock, canvas, sample, home, large):
 
     def export_in_dialog():
         click(dialog.export_button)
-        while dialog.panel.job is not None:
+        while dialog.panel.task is not None:
             settle(2)
         assert not dialog.panel.error.text()
 

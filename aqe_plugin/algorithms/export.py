@@ -30,11 +30,11 @@ class _Export(EngineAlgorithm):
         layer = self.parameterAsVectorLayer(values, "INPUT", context)
         if layer is None:
             raise Refusal(self.invalidSourceError(values, "INPUT"))
-        return ["export", saved_file(layer), "-o", self.parameterAsFileOutput(values, "OUTPUT", context)]
+        self._review = saved_file(layer)
+        self._output = self.parameterAsFileOutput(values, "OUTPUT", context)
+        return ["export", self._review, "-o", self._output]
 
-    def processAlgorithm(
-        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> Values:
+    def produce_outputs(self, feedback: QgsProcessingFeedback) -> Values:
         result = self.run_engine(feedback)
         feedback.pushInfo(describe_export(result))
         return {"OUTPUT": result["output"], "COUNT": result["written"]}
@@ -46,7 +46,8 @@ class ExportResults(_Export):
     GeoJSON is in longitude and latitude, as RFC 7946 asks.
     """
 
-    identifier, title = "exportresults", "Export results"
+    identifier = "exportresults"
+    title = "Export results"
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
         super().initAlgorithm()
@@ -55,7 +56,8 @@ class ExportResults(_Export):
         self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Results", filters))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        return super().read_arguments(values, context) + self.overwrite_arguments(values, context)
+        arguments = super().read_arguments(values, context)
+        return arguments + self.overwrite_arguments(self._output, values, context)
 
 
 class ExportTrainingData(_Export):
@@ -64,7 +66,8 @@ class ExportTrainingData(_Export):
     Only in fully checked areas does empty ground count as background. The log says what was left out and why.
     """
 
-    identifier, title = "exporttrainingdata", "Export training data"
+    identifier = "exporttrainingdata"
+    title = "Export training data"
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
         super().initAlgorithm()
@@ -73,4 +76,5 @@ class ExportTrainingData(_Export):
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
         chosen = list(TRAINING_FORMATS.values())[self.parameterAsEnum(values, "FORMAT", context)]
-        return [*super().read_arguments(values, context), "--format", chosen]
+        arguments = super().read_arguments(values, context)
+        return [*arguments, "--format", chosen, *self.use_review_rasters([self._review], context)]

@@ -36,7 +36,8 @@ class Retrain(EngineAlgorithm):
     folder as the model of Detect objects, or add it on the panel's Models page.
     """
 
-    identifier, title = "retrain", "Retrain a model"
+    identifier = "retrain"
+    title = "Retrain a model"
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
         number = QgsProcessingParameterNumber.Type.Double
@@ -44,6 +45,7 @@ class Retrain(EngineAlgorithm):
         self.addParameter(_folder_parameter())
         self.add_model_parameter("Model to start from")
         self.addParameter(QgsProcessingParameterNumber("MINUTES", "Minutes", number, 10, False, 0.1))
+        self.add_device_parameter()
         self.addParameter(QgsProcessingParameterFolderDestination("OUTPUT", "New model's folder"))
         self.addOutput(QgsProcessingOutputString("VERDICT", "Verdict"))
 
@@ -55,11 +57,14 @@ class Retrain(EngineAlgorithm):
             raise Refusal("Give at least one review or a folder of labelled images.")
         output = self.parameterAsFileOutput(values, "OUTPUT", context)
         minutes = self.parameterAsDouble(values, "MINUTES", context)
-        return ["retrain", *data, "-o", output, "--minutes", f"{minutes:g}", *self.model_arguments(values, context)]
+        return [
+            *("retrain", *data, "-o", output, "--minutes", f"{minutes:g}"),
+            *self.use_review_rasters(data, context),
+            *self.model_arguments(values, context),
+            *self.device_arguments(values, context),
+        ]
 
-    def processAlgorithm(
-        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> Values:
+    def produce_outputs(self, feedback: QgsProcessingFeedback) -> Values:
         result = self.run_engine(feedback)
         feedback.pushInfo(result["summary"])
         return {"OUTPUT": result["output"], "VERDICT": result["verdict"]}
@@ -71,12 +76,15 @@ class Evaluate(EngineAlgorithm):
     The report is one HTML file: average precision by class, the angle's error and calibration, and the worst mistakes.
     """
 
-    identifier, title = "evaluate", "Evaluate a model"
+    identifier = "evaluate"
+    title = "Evaluate a model"
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
         self.addParameter(QgsProcessingParameterVectorLayer("REVIEW", "Review", [_POLYGONS], optional=True))
         self.addParameter(_folder_parameter())
         self.add_model_parameter("Model")
+        self.add_device_parameter()
+        self.add_float32_parameter()
         self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Report", "HTML files (*.html)"))
         self.addOutput(QgsProcessingOutputString("SCORES", "Scores, as JSON"))
 
@@ -87,9 +95,12 @@ class Evaluate(EngineAlgorithm):
             raise Refusal("Give either a review or a folder of labelled images.")
         self._report = self.parameterAsFileOutput(values, "OUTPUT", context)
         data = folder or saved_file(review)
-        return ["evaluate", data, "--report", self._report, *self.model_arguments(values, context)]
+        return [
+            *("evaluate", data, "--report", self._report),
+            *self.use_review_rasters([data], context),
+            *self.model_arguments(values, context),
+            *self.device_arguments(values, context),
+        ]
 
-    def processAlgorithm(
-        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> Values:
+    def produce_outputs(self, feedback: QgsProcessingFeedback) -> Values:
         return {"OUTPUT": self._report, "SCORES": json.dumps(self.run_engine(feedback)["scores"])}

@@ -8,12 +8,12 @@ from qgis.core import QgsFeatureRequest, QgsGeometry, QgsMapLayerProxyModel, Qgs
 from qgis.gui import QgsCheckableComboBox, QgsFileWidget, QgsMapCanvas, QgsMapLayerComboBox
 from qgis.PyQt.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QWidget
 
-from aqe_plugin.dock.model_box import ModelBox
-from aqe_plugin.engine.client import Engine
+from aqe_plugin.dock.selectors import DeviceChoice, ModelBox
+from aqe_plugin.engine_client.client import EngineClient
 from aqe_plugin.errors import Refusal
-from aqe_plugin.imagery.area import area_on
-from aqe_plugin.imagery.online import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_download
-from aqe_plugin.imagery.source import is_online
+from aqe_plugin.inputs.detection import DEFAULT_MIN_SCORE, area_on
+from aqe_plugin.inputs.download import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_download
+from aqe_plugin.inputs.rasters import is_online, layer_title
 from aqe_plugin.paths import results_folder, unused_path
 from aqe_plugin.review.imagery import REVIEW_PROPERTY
 from aqe_plugin.shapes import visible_ground
@@ -23,9 +23,10 @@ WHOLE_LAYER, MAP_VIEW, POLYGONS, SELECTED_POLYGONS = range(4)
 
 
 class DetectForm(QWidget):
-    def __init__(self, canvas: QgsMapCanvas, engine: Engine) -> None:
+    def __init__(self, canvas: QgsMapCanvas, engine: EngineClient) -> None:
         super().__init__()
-        self._canvas, self._engine = canvas, engine
+        self._canvas = canvas
+        self._engine = engine
         self._open_review: Path | None = None
         self.raster = QgsMapLayerComboBox()
         self.raster.setFilters(QgsMapLayerProxyModel.Filter.RasterLayer)
@@ -40,8 +41,9 @@ class DetectForm(QWidget):
         self.terms = Text(small=True)
         self.classes = QgsCheckableComboBox()
         self.classes.setDefaultText("All classes")
-        self.min_score = QDoubleSpinBox(minimum=0.05, maximum=0.95, singleStep=0.05, value=0.3)
+        self.min_score = QDoubleSpinBox(minimum=0.05, maximum=0.95, singleStep=0.05, value=DEFAULT_MIN_SCORE)
         self.min_score.setToolTip("Lower finds more objects, and more false ones.")
+        self.device = DeviceChoice()
         self.output = QgsFileWidget()
         self.output.setStorageMode(QgsFileWidget.StorageMode.SaveFile)
         self.output.setFilter("GeoPackage (*.gpkg)")
@@ -60,6 +62,7 @@ class DetectForm(QWidget):
         self._layout.add(self.terms)
         self._layout.add(self.classes, "Classes")
         self._layout.add(self.min_score, "Min. score")
+        self._layout.add(self.device, "Device")
         self._layout.add(self.output, "Save to")
         self._layout.add(self.add_to_review)
 
@@ -75,6 +78,14 @@ class DetectForm(QWidget):
         ):
             signal.connect(self.refresh)
         self._suit_raster()
+
+    def reset(self) -> None:
+        """Forget all that was chosen for one project. The model and the device stay."""
+        self.area.setCurrentIndex(WHOLE_LAYER)
+        self.gsd.setValue(DEFAULT_GSD_M)
+        self.classes.deselectAllOptions()
+        self.min_score.setValue(DEFAULT_MIN_SCORE)
+        self.output.setFilePath("")
 
     def layer(self) -> QgsRasterLayer:
         if self.raster.currentLayer() is None:
@@ -103,7 +114,7 @@ class DetectForm(QWidget):
         if self._open_review and self.add_to_review.isChecked():
             return self._open_review
         if not self.output.filePath().strip():
-            return unused_path(results_folder().resolve(), f"{self.layer().name()}-boxes", ".gpkg")
+            return unused_path(results_folder().resolve(), f"{layer_title(self.layer())}-boxes", ".gpkg")
         path = (results_folder() / Path(self.output.filePath().strip()).expanduser()).resolve()
         return path if path.suffix.lower() == ".gpkg" else path.with_name(f"{path.name}.gpkg")
 

@@ -13,10 +13,9 @@ from aqe_plugin.dock.export_dialog import ExportDialog
 from aqe_plugin.dock.models_page import ModelsPage
 from aqe_plugin.dock.retrain_page import RetrainPage
 from aqe_plugin.dock.setup_page import SetupPage
-from aqe_plugin.engine.client import Engine
-from aqe_plugin.job import Job
-from aqe_plugin.review.layers import project_reviews
+from aqe_plugin.engine_client.client import EngineClient
 from aqe_plugin.review.page import ReviewPage
+from aqe_plugin.task import Task
 from aqe_plugin.widgets import scrolling
 
 DETECT, REVIEW, RETRAIN, MODELS = range(4)
@@ -26,7 +25,7 @@ class Dock(QgsDockWidget):
     def __init__(self, iface: QgisInterface) -> None:
         super().__init__("AQE Detector", iface.mainWindow())
         self.setObjectName("aqeDetectorDock")
-        self.engine = Engine(self)
+        self.engine = EngineClient(self)
         self.review = ReviewPage(iface, self)
         self.setup = SetupPage(self.engine)
         self.detect = DetectPage(iface, self.engine, self.review)
@@ -49,25 +48,24 @@ class Dock(QgsDockWidget):
         self.engine.changed.connect(self._refresh)
         self.tabs.currentChanged.connect(self._give_review_the_keys)
         self.detect.review_wanted.connect(self._begin_review)
-        self.review.review_changed.connect(self._offer_reviews_for_training)
+        self.review.review_changed.connect(self.retrain.data.follow_project)
         self.review.export_requested.connect(self._export)
         self.retrain.torch_wanted.connect(self._show_setup)
         self.retrain.sweep_wanted.connect(self._sweep_for)
         self.models.setup_wanted.connect(self._show_setup)
         self.setup.done.connect(self._leave_setup)
-        self._offer_reviews_for_training()
         self._refresh()
 
     def unload(self) -> None:
         self.engine.keep_warm(False)
-        for job in self.findChildren(Job):
-            job.abandon()
+        for task in self.findChildren(Task):
+            task.abandon()
         self.review.unload()
 
     def wake(self, visible: bool) -> None:
         """No process starts until the panel is first opened, and none waits while it is closed."""
         self.engine.keep_warm(visible and not self._setup_asked_for)
-        if visible and not self.engine.models and not self.engine.findChildren(Job):
+        if visible and not self.engine.models and not self.engine.findChildren(Task):
             self.engine.reconnect()
 
     def _refresh(self) -> None:
@@ -101,10 +99,6 @@ class Dock(QgsDockWidget):
         self._setup_asked_for = False
         self.engine.keep_warm(self.isVisible())
         self._refresh()
-
-    def _offer_reviews_for_training(self) -> None:
-        for path in project_reviews():
-            self.retrain.add_data(path)
 
     def _export(self) -> None:
         if not self.engine.models:

@@ -5,21 +5,24 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from qgis.core import QgsProject
 from qgis.gui import QgsFileWidget
 from qgis.PyQt.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
-from aqe_plugin.dock.job_panel import JobPanel
-from aqe_plugin.engine.client import Engine
+from aqe_plugin.dock.task_panel import TaskPanel
+from aqe_plugin.engine_client.client import EngineClient
 from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS, chosen_output, suggested_output
-from aqe_plugin.layer_files import saved
+from aqe_plugin.inputs.rasters import review_rasters
+from aqe_plugin.layer_files import refuse_if_loaded, saved
 from aqe_plugin.widgets import Form, Text, button, confirm
 from aqe_plugin.wording import describe_export
 
 
 class ExportDialog(QDialog):
-    def __init__(self, engine: Engine, review: Path, parent: QWidget) -> None:
+    def __init__(self, engine: EngineClient, review: Path, parent: QWidget) -> None:
         super().__init__(parent)
-        self._engine, self._review = engine, review
+        self._engine = engine
+        self._review = review
         self.setWindowTitle(f"Export {review.name}")
         self.resize(560, 220)
         self.format = QComboBox()
@@ -27,7 +30,7 @@ class ExportDialog(QDialog):
         self.output = QgsFileWidget()
         self.output.setConfirmOverwrite(False)
         self.hint = Text(small=True)
-        self.panel = JobPanel()
+        self.panel = TaskPanel()
         self.export_button = button("Export", self._export)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         buttons.addButton(self.export_button, QDialogButtonBox.ButtonRole.AcceptRole)
@@ -65,13 +68,17 @@ class ExportDialog(QDialog):
             name = self.format.currentText()
             output = chosen_output(self._review, name, self.output.filePath())
             arguments = ["export", saved(self._review), "-o", str(output)]
+            credentials = {}
             if name in TRAINING_FORMATS:
-                arguments += ["--format", TRAINING_FORMATS[name]]
+                rasters = review_rasters([self._review], QgsProject.instance())
+                arguments += ["--format", TRAINING_FORMATS[name], *rasters.arguments]
+                credentials = rasters.credentials
             elif output.exists():
+                refuse_if_loaded(output, QgsProject.instance())
                 if not confirm(self, "That file exists. Replace it?"):
                     return
                 arguments.append("--overwrite")
-            self.panel.follow(self._engine.run(arguments), "Exporting", self._conclude)
+            self.panel.follow(self._engine.run(arguments, credentials), "Exporting", self._conclude)
 
     def _conclude(self, result: dict[str, Any]) -> None:
         self.panel.status.say(describe_export(result))

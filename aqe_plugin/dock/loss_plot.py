@@ -39,7 +39,8 @@ class LossPlot(QWidget):
         def place(index: int, loss: float) -> QPointF:
             return QPointF(inner.left() + index * step_px, inner.bottom() - loss / top * inner.height())
 
-        smooth, trend = 0.0, []
+        smooth = 0.0
+        trend = []
         for index, loss in enumerate(self.losses):
             smooth += (loss - smooth) / min(index + 1, 10)
             trend.append(place(index, smooth))

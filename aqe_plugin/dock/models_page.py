@@ -7,15 +7,16 @@ from typing import Any
 from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QFileDialog, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
-from aqe_plugin.dock.job_panel import JobPanel
-from aqe_plugin.engine.client import Engine
+from aqe_plugin.dock.task_panel import TaskPanel
+from aqe_plugin.engine_client.client import EngineClient
 from aqe_plugin.widgets import Text, button, row, scrolling
+from aqe_plugin.wording import describe_model
 
 
 class ModelsPage(QWidget):
     setup_wanted = pyqtSignal()
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: EngineClient) -> None:
         super().__init__()
         self._engine = engine
         self.tree = QTreeWidget(headerHidden=True)
@@ -25,7 +26,7 @@ class ModelsPage(QWidget):
         self.use_button = button("Use this model", lambda: engine.use_model(self._selected()["path"]))
         self.add_file_button = button("Add a model file…", self._choose_file)
         self.add_folder_button = button("Add a folder…", self._choose_folder)
-        self.panel = JobPanel()
+        self.panel = TaskPanel()
         self.facts = Text(small=True)
         adding = row(self.add_file_button, self.add_folder_button)
         layout = QVBoxLayout(self)
@@ -47,8 +48,8 @@ class ModelsPage(QWidget):
     def _add(self, path: str) -> None:
         if path:
             with self.panel.attempt():
-                job = self._engine.run(["models", "add", path])
-                self.panel.follow(job, "Adding the model", lambda _: self._engine.list_models())
+                task = self._engine.run(["models", "add", path])
+                self.panel.follow(task, "Adding the model", lambda _: self._engine.list_models())
 
     def _selected(self) -> dict[str, Any]:
         return self._engine.models[self.tree.currentItem().data(0, Qt.ItemDataRole.UserRole)]
@@ -79,19 +80,8 @@ class ModelsPage(QWidget):
         if item is None or not self._engine.models:
             return
         model = self._selected()
-        card = model["card"]
         self.use_button.setEnabled(model is not self._engine.model)
-        scores = ", ".join(f"{name} {ap:.1f}" for name, ap in card["scores"].items() if name.endswith(("P50", "P75")))
-        lines = [
-            card["description"],
-            card["parent"] and f"Retrained from {card['parent']['name']}.",
-            card["gsd_m"] and "Reads imagery at {:.2g} to {:.2g} m a pixel.".format(*card["gsd_m"]),
-            "Classes: " + ", ".join(entry["name"] for entry in card["classes"]),
-            scores and f"On the held-out part of its own data: {scores}",
-            card["training"] and f"Training: {card['training']}",
-            card["terms"] and f"Terms: {card['terms']}",
-        ]
-        self.details.say("\n\n".join(line for line in lines if line))
+        self.details.say(describe_model(model["card"]))
 
 
 def _parent_name(model: dict[str, Any]) -> str:

@@ -3,34 +3,35 @@
 from __future__ import annotations
 
 import datetime
-import html
 from pathlib import Path
 from typing import Any
 
+from qgis.core import QgsProject
 from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import (
     QDoubleSpinBox,
     QFileDialog,
     QHeaderView,
     QLineEdit,
-    QListWidget,
-    QListWidgetItem,
     QTreeWidget,
     QTreeWidgetItem,
     QVBoxLayout,
     QWidget,
 )
 
-from aqe_plugin.dock.job_panel import JobPanel
 from aqe_plugin.dock.loss_plot import LossPlot
-from aqe_plugin.dock.model_box import ModelBox
-from aqe_plugin.engine.client import Engine
+from aqe_plugin.dock.selectors import ModelBox, training_device_arguments
+from aqe_plugin.dock.task_panel import TaskPanel
+from aqe_plugin.dock.training_data import TrainingDataList
+from aqe_plugin.engine_client.client import EngineClient
 from aqe_plugin.errors import Refusal
+from aqe_plugin.inputs.rasters import review_rasters
 from aqe_plugin.layer_files import saved
 from aqe_plugin.paths import results_folder, unused_path
 from aqe_plugin.review.core.lessons import is_untouched, unchecked_new_classes
 from aqe_plugin.widgets import AMBER, Form, Text, banner, button, row
 
+_DEFAULT_MINUTES = 10
 _VERDICTS = {
     "better": "The new model is better.",
     "not better": "The new model is not better.",
@@ -46,12 +47,11 @@ class RetrainPage(QWidget):
     torch_wanted = pyqtSignal()
     sweep_wanted = pyqtSignal(str, Path)  # a class, and a review that has boxes of it
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: EngineClient) -> None:
         super().__init__()
         self._engine = engine
         self.new_model = ""
-        self.data = QListWidget()
-        self.data.setFixedHeight(4 * self.fontMetrics().height() + 8)
+        self.data = TrainingDataList()
         self.add_review_button = button("Add reviews…", self._choose_reviews)
         self.add_folder_button = button("Add a folder…", self._choose_folder)
         self.add_folder_button.setToolTip("Images with labels: DOTA, YOLO-OBB, CVAT and others")
@@ -60,12 +60,13 @@ class RetrainPage(QWidget):
         self.sweep_button = button("Check some ground for it", self._ask_for_sweep, "/mActionArrowRight.svg")
         self.parent_model = ModelBox(engine)
         self.name = QLineEdit(placeholderText=f"retrained-{datetime.date.today()}")
-        self.minutes = QDoubleSpinBox(minimum=0.1, maximum=1440, decimals=1, value=10, suffix=" min")
+        self.minutes = QDoubleSpinBox(minimum=0.1, maximum=1440, decimals=1, value=_DEFAULT_MINUTES, suffix=" min")
         self.start_button = button("Retrain", self._start, "/mActionStart.svg")
         self.torch_button = button("Retraining needs PyTorch: add it…", self.torch_wanted.emit)
-        self.panel = JobPanel()
+        self.panel = TaskPanel()
         self.plot = LossPlot()
-        self.verdict, self.summary = Text(bold=True), Text()
+        self.verdict = Text(bold=True)
+        self.summary = Text()
         self.table = QTreeWidget(rootIsDecorated=False, visible=False, minimumHeight=90)
         self.table.setSizeAdjustPolicy(QTreeWidget.SizeAdjustPolicy.AdjustToContents)
         self.table.setHeaderLabels(["Class", "Held out", "Old AP50", "New AP50"])
@@ -95,54 +96,66 @@ class RetrainPage(QWidget):
         engine.changed.connect(self._refresh)
         self.parent_model.activated.connect(self._refresh)
         self.data.itemChanged.connect(self._refresh)
+        self.data.model().rowsInserted.connect(self._refresh)
+        self.data.model().rowsRemoved.connect(self._refresh)
+        QgsProject.instance().cleared.connect(self._leave_project)
         self._refresh()
-
-    def add_data(self, path: Path) -> None:
-        if all(item.data(Qt.ItemDataRole.UserRole) != str(path) for item in self._items()):
-            item = QListWidgetItem(path.name, self.data)
-            item.setData(Qt.ItemDataRole.UserRole, str(path))
-            item.setToolTip(f"<pre>{html.escape(str(path))}</pre>")
-            item.setCheckState(Qt.CheckState.Checked)
 
     def showEvent(self, event: object) -> None:
+        self.data.follow_project()
         self._refresh()
 
-    def _items(self) -> list[QListWidgetItem]:
-        return [self.data.item(index) for index in range(self.data.count())]
+    def _leave_project(self) -> None:
+        """Retraining that is under way goes on, as it cannot be continued later."""
+        self.parent_model.reset()
+        self.name.clear()
+        self.minutes.setValue(_DEFAULT_MINUTES)
+        if self.panel.task is None:
+            self.panel.clear()
+            self._clear_result()
+        self._refresh()
 
-    def _ticked(self) -> list[Path]:
-        ticked = (item for item in self._items() if item.checkState() == Qt.CheckState.Checked)
-        return [Path(item.data(Qt.ItemDataRole.UserRole)) for item in ticked]
+    def _clear_result(self) -> None:
+        for widget in (self.verdict, self.summary, self.table, self.switch_button):
+            widget.hide()
+        self.plot.reset()
 
     def _ask_for_sweep(self) -> None:
         self.sweep_wanted.emit(*next(iter(self._unchecked.items())))
 
     def _choose_reviews(self) -> None:
         for path in QFileDialog.getOpenFileNames(self, "Reviews", str(results_folder()), "GeoPackage (*.gpkg)")[0]:
-            self.add_data(Path(path))
+            self.data.add(Path(path))
 
     def _choose_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Folder of labelled images"):
-            self.add_data(Path(folder))
+            self.data.add(Path(folder))
 
     def _start(self) -> None:
         with self.panel.attempt():
-            if not (ticked := self._ticked()):
-                raise Refusal("There is nothing to learn from. Review some boxes, or add a review or a folder.")
+            data = self._data_to_learn_from()
+            rasters = review_rasters(data, QgsProject.instance())
             name = self.name.text().strip() or self.name.placeholderText()
             output = unused_path(Path(self._engine.facts["models_folder"]), name)
-            data = {path: saved(path) for path in ticked}
-            # Every review of the project is listed, and the engine refuses one that teaches nothing.
-            if (untouched := list(filter(is_untouched, ticked))) and untouched != ticked:
-                names = ", ".join(Path(data.pop(path)).name for path in untouched)
-                self.panel.notes.say(f"Left out, as nothing is reviewed there yet: {names}.")
-            options = ["--model", self.parent_model.currentData(), "--minutes", f"{self.minutes.value():g}"]
-            for widget in (self.verdict, self.summary, self.table, self.switch_button):
-                widget.hide()
-            self.plot.reset()
-            job = self._engine.run(["retrain", *data.values(), "-o", str(output), *options])
-            job.progressed.connect(self._plot_loss)
-            self.panel.follow(job, "Loading PyTorch and the labels", self._compare)
+            arguments = ["retrain", *map(str, data), "-o", str(output), *rasters.arguments]
+            arguments += ["--model", self.parent_model.currentData(), "--minutes", f"{self.minutes.value():g}"]
+            arguments += training_device_arguments()
+            self._clear_result()
+            task = self._engine.run(arguments, rasters.credentials)
+            task.progressed.connect(self._plot_loss)
+            self.panel.follow(task, "Loading PyTorch and the labels", self._compare)
+
+    def _data_to_learn_from(self) -> list[Path]:
+        ticked = [Path(saved(path)) for path in self.data.ticked()]
+        if not ticked:
+            raise Refusal("There is nothing to learn from. Review some boxes, or add a review or a folder.")
+        # Every review of the project is listed, and the engine refuses one that teaches nothing.
+        untouched = [path for path in ticked if is_untouched(path)]
+        if not untouched or untouched == ticked:
+            return ticked
+        names = ", ".join(path.name for path in untouched)
+        self.panel.notes.say(f"Left out, as nothing is reviewed there yet: {names}.")
+        return [path for path in ticked if path not in untouched]
 
     def _plot_loss(self, event: dict[str, Any]) -> None:
         if event.get("loss") is not None:
@@ -172,7 +185,7 @@ class RetrainPage(QWidget):
     def _refresh(self) -> None:
         if self.isVisible() and self._engine.models:
             known = (entry["name"] for entry in self.parent_model.chosen()["card"]["classes"])
-            self._unchecked = unchecked_new_classes(self._ticked(), known)
+            self._unchecked = unchecked_new_classes(self.data.ticked(), known)
         name = next(iter(self._unchecked), None)
         self.advice.say(_ADVICE.format(name) if name else "")
         self.sweep_button.setVisible(bool(name))

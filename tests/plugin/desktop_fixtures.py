@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import traceback
+import zipfile
 
 import pytest
 import qgis.utils
@@ -84,15 +85,22 @@ def dock(iface, plugin):
 
 @pytest.fixture
 def sample(iface):
-    from aqe_plugin.imagery.sample import sample_layer
+    from aqe_plugin.inputs.sample import sample_layer
 
     return zoom_to(iface, sample_layer())
 
 
 @pytest.fixture(scope="session")
 def plugin_zip(tmp_path_factory):
-    from aqe_plugin.engine.environment import child_variables
+    from aqe_plugin.engine_client.environment import child_variables
 
     dist = tmp_path_factory.mktemp("dist")
     subprocess.run([ROOT / "scripts/package", dist], env=child_variables(), check=True)
     return next(dist.glob("aqe_plugin-*.zip"))
+
+
+@pytest.fixture
+def packaged(plugin_zip, tmp_path, monkeypatch):
+    """The checkout's installer finds the engine's wheel, as it does in the zip."""
+    zipfile.ZipFile(plugin_zip).extractall(tmp_path)
+    monkeypatch.setattr("aqe_plugin.engine_client.installer.ROOT", tmp_path / "aqe_plugin")

@@ -14,7 +14,7 @@ from review.analyst import choose_from_menu
 
 
 def finish(panel, seconds=90):
-    wait_until(lambda: panel.job is None, seconds)
+    wait_until(lambda: panel.task is None, seconds)
     assert not panel.error.text(), panel.error.text()
     settle()
 
@@ -44,8 +44,15 @@ def rows(path, table="detections"):
 
 
 def last_view(path):
-    view = rows(path, "runs")[-1]["view"]
-    return json.loads(view) if isinstance(view, str) else view
+    return _json(rows(path, "runs")[-1]["view"])
+
+
+def last_settings(path):
+    return _json(rows(path, "runs")[-1]["settings"])
+
+
+def _json(value):
+    return json.loads(value) if isinstance(value, str) else value
 
 
 def shown_detections():
@@ -56,10 +63,12 @@ def mosaic(folder, side):
     """The sample, `side` times across and down."""
     source = gdal.Open(str(SAMPLE))
     left, step_x, _, top, _, step_y = source.GetGeoTransform()
-    width, height = source.RasterXSize * step_x, source.RasterYSize * step_y
+    width = source.RasterXSize * step_x
+    height = source.RasterYSize * step_y
     copies = []
     for index in range(side * side):
-        x, y = left + index % side * width, top + index // side * height
+        x = left + index % side * width
+        y = top + index // side * height
         copies.append(str(folder / f"copy{index}.vrt"))
         gdal.Translate(copies[-1], source, outputBounds=[x, y, x + width, y + height])
     gdal.Translate(str(folder / "mosaic.tif"), gdal.BuildVRT("", copies), creationOptions=["TILED=YES"])

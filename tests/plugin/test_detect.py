@@ -1,10 +1,11 @@
+import platform
+import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 from desktop import SAMPLE, add_raster, click, screenshot, settle, wait_until
 from osgeo import gdal
-from panel import choose_more, finish, last_view, rows, run, shown_detections
+from panel import choose_more, finish, last_settings, last_view, rows, run, shown_detections
 from qgis.core import (
     QgsCoordinateReferenceSystem,
     QgsCoordinateTransform,
@@ -20,11 +21,12 @@ from qgis.PyQt.QtWidgets import QApplication
 from review.analyst import press
 
 from aqe_plugin.dock.detect_form import MAP_VIEW, SELECTED_POLYGONS
-from aqe_plugin.engine import process
+from aqe_plugin.engine_client.process import shell_line
 
 
 def halves(layer):
-    whole, middle = layer.extent(), layer.extent().center().x()
+    whole = layer.extent()
+    middle = whole.center().x()
     return (
         QgsRectangle(whole.xMinimum(), whole.yMinimum(), middle, whole.yMaximum()),
         QgsRectangle(middle, whole.yMinimum(), whole.xMaximum(), whole.yMaximum()),
@@ -69,6 +71,22 @@ def test_classes_and_minimum_score_reach_the_engine(dock, sample):
     boxes = rows(run(dock))
     assert {box["class"] for box in boxes} == {"small-vehicle"}
     assert min(box["score"] for box in boxes) >= 0.4
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="needs a computer without a GPU")
+def test_a_gpu_that_fails_points_to_the_choice_of_device(dock, sample):
+    choice = dock.detect.form.device
+    choice.device.setCurrentText("GPU")
+    click(dock.detect.run_button)
+    wait_until(lambda: dock.detect.panel.task is None)
+    assert "set Device to CPU" in dock.detect.panel.error.text()
+    screenshot("device-failed")
+
+    choice.device.setCurrentText("CPU")
+    choice.float32.setChecked(True)
+    settings = last_settings(run(dock))
+    assert settings["device"] == "cpu"
+    assert settings["precision"] == "float32"
 
 
 def test_map_view_in_another_crs(dock, sample, canvas, project, home):
@@ -170,8 +188,8 @@ def test_the_copied_command_gives_the_panels_result(dock, sample, canvas, home):
 
 
 def test_a_command_for_powershell_keeps_every_apostrophe(monkeypatch):
-    monkeypatch.setattr(process, "os", SimpleNamespace(name="nt"))
-    assert process.shell_line(["aqe", "it's", "Zoë\u2019s $x"]) == "& 'aqe' 'it''s' 'Zoë\u2019\u2019s $x'"
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    assert shell_line(["aqe", "it's", "Zoë\u2019s $x"]) == "& 'aqe' 'it''s' 'Zoë\u2019\u2019s $x'"
 
 
 def test_a_second_scene_is_searched_and_shown_without_more_clicks(dock, sample, iface, canvas, home):

@@ -22,7 +22,7 @@ def halfway(dock, iface, large_file):
     click(dock.detect.run_button)
     bar = dock.detect.panel.bar
     wait_until(lambda: bar.maximum() and bar.value() > 200)
-    return dock.detect.panel.job.process.processId()
+    return dock.detect.panel.task.process.processId()
 
 
 def test_a_cancelled_run_continues_after_a_restart(plugin, dock, iface, home, halfway):
@@ -38,20 +38,20 @@ def test_a_cancelled_run_continues_after_a_restart(plugin, dock, iface, home, ha
     plugin.initGui()
     click(toolbar_button(iface))
     dock = plugin.dock
-    wait_until(dock.detect.stopped.continue_button.isVisible)
-    click(dock.detect.stopped.continue_button)
+    wait_until(dock.detect.pending.continue_button.isVisible)
+    click(dock.detect.pending.continue_button)
     finish(dock.detect.panel)
     assert len(rows(dock.review.path)) > 64 * 40
-    assert not dock.detect.stopped.continue_button.isVisible()
+    assert not dock.detect.pending.continue_button.isVisible()
     assert not list(home.glob("*.partial"))
 
 
 def test_a_killed_engine_is_a_message(dock, iface, home, halfway):
     os.kill(halfway, signal.SIGKILL)
-    wait_until(lambda: dock.detect.panel.job is None)
+    wait_until(lambda: dock.detect.panel.task is None)
     assert "stopped unexpectedly" in dock.detect.panel.error.text()
     screenshot("failed")
-    click(dock.detect.stopped.discard_button)
+    click(dock.detect.pending.discard_button)
     assert not list(home.iterdir())
     dock.detect.form.raster.setLayer(add_raster(iface, SAMPLE))
     assert rows(run(dock))
@@ -77,10 +77,10 @@ def test_the_engines_error_is_shown_as_plain_text(dock, iface, home):
     settle(300)
     path.unlink()
     click(dock.detect.run_button)
-    wait_until(lambda: dock.detect.panel.job is None)
+    wait_until(lambda: dock.detect.panel.task is None)
     assert "<b>gone.tif" in dock.detect.panel.error.text()
     assert dock.detect.run_button.isVisible()
-    assert not dock.detect.stopped.continue_button.isVisible()
+    assert not dock.detect.pending.continue_button.isVisible()
 
 
 def test_unloading_in_mid_run_leaves_nothing_behind(plugin, iface, halfway):
@@ -116,10 +116,10 @@ def unmerged(dock, sample):
     boxes.startEditing()
     boxes.deleteFeature(1)
     click(dock.detect.run_button)
-    wait_until(lambda: dock.detect.panel.job is None)
+    wait_until(lambda: dock.detect.panel.task is None)
     boxes.rollBack()
     assert "unsaved edits" in dock.detect.panel.error.text()
-    assert "not merged" in dock.detect.stopped.text.text()
+    assert "not merged" in dock.detect.pending.text.text()
     screenshot("unmerged")
     return review
 
@@ -129,7 +129,7 @@ def test_a_refused_merge_is_made_later_even_after_a_restart(plugin, iface, home,
     settle()
     plugin.initGui()
     click(toolbar_button(iface))
-    stopped = plugin.dock.detect.stopped
+    stopped = plugin.dock.detect.pending
     wait_until(stopped.isVisible)
     click(stopped.continue_button)
     assert {box["run"] for box in rows(unmerged)} == {2}
@@ -138,13 +138,13 @@ def test_a_refused_merge_is_made_later_even_after_a_restart(plugin, iface, home,
 
 
 def test_an_unmerged_run_can_be_discarded(dock, home, unmerged):
-    click(dock.detect.stopped.discard_button)
+    click(dock.detect.pending.discard_button)
     assert list(home.glob("*.gpkg")) == [unmerged]
     assert {box["run"] for box in rows(unmerged)} == {1}
 
 
 def test_an_unmerged_run_that_was_opened_is_no_longer_offered_for_discarding(dock, home, unmerged):
-    click(dock.detect.stopped.open_button)
+    click(dock.detect.pending.open_button)
     assert dock.review.path == home / "rotterdam-boxes-run.gpkg"
     dock.review.go_to(unmerged)
-    assert not dock.detect.stopped.isVisible()
+    assert not dock.detect.pending.isVisible()

@@ -100,5 +100,5 @@ def test_from_the_zip_to_exported_files(iface, canvas, installed, plugin_zip, ho
     open_tab(dock, "Detect")
     QTest.keyClicks(dock.detect.form.model, "a")
     click(dock.detect.run_button)
-    wait_until(lambda: dock.detect.panel.job is None)
+    wait_until(lambda: dock.detect.panel.task is None)
     assert "Add PyTorch" in dock.detect.panel.error.text()

@@ -78,7 +78,7 @@ def test_a_server_that_sends_nothing_is_an_error(dock, add_online, server, home)
     server.fails = lambda bounds: True
     add_online("xyz")
     click(dock.detect.run_button)
-    wait_until(lambda: dock.detect.panel.job is None)
+    wait_until(lambda: dock.detect.panel.task is None)
     assert "sent no imagery" in dock.detect.panel.error.text()
     assert not list(home.iterdir())
 
@@ -89,7 +89,7 @@ def test_a_stalled_download_can_be_cancelled(dock, add_online, server, home):
     click(dock.detect.run_button)
     settle(300)
     click(dock.detect.panel.cancel_button)
-    wait_until(lambda: dock.detect.panel.job is None, 10)
+    wait_until(lambda: dock.detect.panel.task is None, 10)
     assert dock.detect.panel.status.text() == "Cancelled."
     assert not list(home.iterdir())
 

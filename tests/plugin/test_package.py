@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from desktop import ENGINE_PYTHON
 
-from aqe_plugin.engine.environment import child_variables
+from aqe_plugin.engine_client.environment import child_variables
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,8 @@ from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QMessageBox
 from review.analyst import press, type_class
 
+from aqe_plugin.wording import describe_model
+
 
 def start_retraining(dock, minutes):
     open_tab(dock, "Retrain")
@@ -23,7 +25,7 @@ def test_review_retrain_switch_detect(dock, sample):
     page = dock.retrain
     QTest.keyClicks(page.name, "harbour cars")
     start_retraining(dock, 0.2)
-    wait_until(lambda: page.plot.losses or page.panel.job is None, 200)
+    wait_until(lambda: page.plot.losses or page.panel.task is None, 200)
     assert "left" in page.panel.status.text(), page.panel.error.text()
     assert page.plot.isVisible()
     finish(page.panel, 400)
@@ -52,7 +54,8 @@ def test_review_retrain_switch_detect(dock, sample):
 
 def test_a_new_class_leads_to_the_sweep_and_is_then_learnt(dock, sample):
     run(dock)
-    workbench, page = dock.review.workbench, dock.retrain
+    workbench = dock.review.workbench
+    page = dock.retrain
     wait_until(lambda: not workbench.queue.loading)
     click(dock.detect.review_button)
     for _ in range(6):
@@ -70,15 +73,15 @@ def test_a_new_class_leads_to_the_sweep_and_is_then_learnt(dock, sample):
 
     start_retraining(dock, 5)
     assert not page.advice.isVisible()
-    wait_until(lambda: "Learning" in page.panel.notes.text() or page.panel.job is None, 200)
+    wait_until(lambda: "Learning" in page.panel.notes.text() or page.panel.task is None, 200)
     assert "van" in page.panel.notes.text(), page.panel.error.text()
 
 
 def test_cancelling_leaves_the_models_as_they_were(dock, sample):
     check_everything(run(dock))
     start_retraining(dock, 5)
-    trainer = dock.retrain.panel.job.process.processId()
-    wait_until(lambda: len(dock.retrain.plot.losses) > 1 or dock.retrain.panel.job is None, 200)
+    trainer = dock.retrain.panel.task.process.processId()
+    wait_until(lambda: len(dock.retrain.plot.losses) > 1 or dock.retrain.panel.task is None, 200)
     screenshot("retraining")
     click(dock.retrain.panel.cancel_button)
     assert trainer not in child_engines()
@@ -112,16 +115,14 @@ def test_quitting_asks_only_while_retraining(plugin, dock, sample, monkeypatch):
     assert plugin.exit_guard.allowExit()
 
 
-def test_a_review_that_was_only_looked_at_does_not_stop_retraining(dock, sample, monkeypatch):
+def test_a_review_that_was_only_looked_at_does_not_stop_retraining(dock, sample):
     untouched = run(dock)
     dock.detect.form.add_to_review.setChecked(False)
-    check_everything(reviewed := run(dock))
-    wait_until(lambda: dock.engine.facts)
-    sent, send = [], dock.engine.run
-    monkeypatch.setattr(dock.engine, "run", lambda arguments: sent.extend(arguments) or send(arguments))
+    check_everything(run(dock))
     start_retraining(dock, 5)
-    assert sent[:3] == ["retrain", str(reviewed), "-o"]
     assert untouched.name in dock.retrain.panel.notes.text()
+    wait_until(lambda: "Learning" in dock.retrain.panel.notes.text() or dock.retrain.panel.task is None, 200)
+    assert dock.retrain.panel.error.text() == ""
 
 
 def test_nothing_to_learn_from_is_a_message(dock, sample):
@@ -130,14 +131,16 @@ def test_nothing_to_learn_from_is_a_message(dock, sample):
     open_tab(dock, "Detect")
     run(dock)
     start_retraining(dock, 1)
-    wait_until(lambda: dock.retrain.panel.job is None)
+    wait_until(lambda: dock.retrain.panel.task is None)
     assert "Accept, correct, reject or add" in dock.retrain.panel.error.text()
 
 
 def test_a_model_folder_is_added_and_used(dock, tmp_path, monkeypatch):
     folder = Path(shutil.copytree(ROOT / "resources/models/fast", tmp_path / "theirs"))
     card = json.loads((folder / "card.json").read_text())
-    card["name"], card["terms"], card["classes"][0]["name"] = "theirs", "<h1>Free", "glider"
+    card["name"] = "theirs"
+    card["terms"] = "<h1>Free"
+    card["classes"][0]["name"] = "glider"
     (folder / "card.json").write_text(json.dumps(card))
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(folder))
     open_tab(dock, "Models")
@@ -153,3 +156,19 @@ def test_a_model_folder_is_added_and_used(dock, tmp_path, monkeypatch):
     assert form.classes.findText("glider") >= 0
     assert form.terms.text() == "<h1>Free"
     assert form.terms.textFormat() == Qt.TextFormat.PlainText
+
+
+def test_a_retrained_models_scores_say_what_they_were_measured_on():
+    parent = json.loads((ROOT / "resources/models/fast/card.json").read_text())
+    assert "cannot be compared" not in describe_model(parent)
+    story = "Retrained as boats on 103 decisions about ship, in 910 steps."
+    first_release = parent | {
+        "parent": {"name": "fast"},
+        "training": f"{parent['training']} {story}",
+        "scored_on": None,
+    }
+    text = describe_model(first_release)
+    assert "cannot be compared" in text
+    assert story in text
+    assert "validation" not in text
+    assert "Scores on 39 held-out ships: mAP50" in describe_model(first_release | {"scored_on": "39 held-out ships"})

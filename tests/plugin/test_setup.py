@@ -2,18 +2,16 @@
 
 import os
 import subprocess
-import zipfile
 
+import processing
 import pytest
-from desktop import ENGINE_PYTHON, click, screenshot, settle, toolbar_button, wait_until
-from panel import finish, open_tab
-from qgis.core import QgsNetworkAccessManager
-from qgis.PyQt.QtNetwork import QNetworkProxy
+from desktop import ENGINE_PYTHON, SAMPLE, click, screenshot, settle, toolbar_button, wait_until
+from panel import finish, open_tab, rows
+from qgis.core import QgsProcessingException
 from qgis.PyQt.QtWidgets import QFileDialog
 
-from aqe_plugin.dock import setup_page
-from aqe_plugin.engine import install
-from aqe_plugin.engine.environment import child_variables, engine_python
+from aqe_plugin.engine_client.environment import child_variables, engine_python, remember_engine_python
+from aqe_plugin.engine_client.installer import own_environment
 
 
 @pytest.fixture
@@ -22,12 +20,6 @@ def setup(iface, plugin, monkeypatch):
     click(toolbar_button(iface))
     settle()
     return plugin.dock.setup
-
-
-@pytest.fixture
-def packaged(plugin_zip, tmp_path, monkeypatch):
-    zipfile.ZipFile(plugin_zip).extractall(tmp_path)
-    monkeypatch.setattr(install, "ROOT", tmp_path / "aqe_plugin")
 
 
 @pytest.fixture
@@ -44,7 +36,7 @@ def test_an_existing_environment_is_used_only_if_it_has_the_engine(plugin, setup
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python").symlink_to(ENGINE_PYTHON.resolve())
     click(setup.existing_button)
-    wait_until(lambda: setup.panel.job is None)
+    wait_until(lambda: setup.panel.task is None)
     assert "No module named aqe_engine" in setup.panel.error.text()
     assert engine_python() == ""
 
@@ -64,7 +56,7 @@ def test_a_folder_without_the_wheels_says_what_is_missing(setup, choose_folder, 
 
     (home / "uv-99.0-py3-none-any.whl").write_text("cut short")
     click(setup.install_button)
-    wait_until(lambda: setup.panel.job is None)
+    wait_until(lambda: setup.panel.task is None)
     screenshot("setup-failed")
     assert "Check the folder of wheels" in setup.panel.error.text()
     assert "invalid" in setup.panel.notes.text()
@@ -84,14 +76,10 @@ def test_installing_from_a_folder_of_wheels(plugin, setup, choose_folder, home, 
     click(setup.install_button)
     finish(setup.panel, 300)
     wait_until(plugin.dock.detect.run_button.isVisible)
-    assert engine_python() == str(install.own_environment() / "bin/python")
-
-
-@pytest.mark.usefixtures("packaged", "home")
-def test_pytorch_is_a_second_step_in_the_build_that_suits_the_machine():
-    plain, with_torch = (" ".join(list(install.install_steps(torch, None))[-1].command) for torch in (False, True))
-    assert "[torch]" not in plain
-    assert "--torch-backend auto aqe-detector[torch] @ file:" in with_torch
+    assert engine_python() == str(own_environment() / "bin/python")
+    click(plugin.dock.detect.sample_button)
+    finish(plugin.dock.detect.panel)
+    assert len(rows(plugin.dock.review.path)) > 50
 
 
 def test_retraining_without_pytorch_leads_to_its_installation(dock):
@@ -106,23 +94,52 @@ def test_retraining_without_pytorch_leads_to_its_installation(dock):
     assert dock.retrain.isVisible()
 
 
-def test_a_newer_plugin_asks_to_update_its_engine(dock, monkeypatch):
-    wait_until(lambda: dock.engine.facts)
-    monkeypatch.setattr(setup_page, "own_environment", lambda: ENGINE_PYTHON.parents[1])
-    monkeypatch.setattr(setup_page, "plugin_version", lambda: "99.0")
+def pretend_installed(*packages):
+    """Leave what an earlier release's set-up would, as far as the plugin looks before it starts the engine."""
+    for name, version in packages:
+        folder = own_environment() / f"lib/python3.12/site-packages/{name}-{version}.dist-info"
+        folder.mkdir(parents=True)
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    remember_engine_python(own_environment() / "bin/python")
+
+
+def files_of_the_engine():
+    return sorted(own_environment().rglob("*"))
+
+
+@pytest.mark.usefixtures("packaged")
+def test_an_earlier_releases_engine_is_replaced_only_by_one_that_works(iface, plugin, choose_folder, home, monkeypatch):
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    pretend_installed(("aqe_detector", "0.1.0"), ("torch", "2.9.0"))
+    before = files_of_the_engine()
+    with pytest.raises(QgsProcessingException, match="another release"):
+        processing.run("aqe:detect", {"INPUT": str(SAMPLE), "OUTPUT": str(home / "boxes.gpkg")})
+    click(toolbar_button(iface))
+    setup = plugin.dock.setup
+    wait_until(lambda: setup.install_button.text() == "Update the engine")
+    screenshot("setup-update")
+    assert setup.keep_torch.isVisible()
+
+    subprocess.run([ENGINE_PYTHON, "-m", "pip", "download", "-q", "-d", home, "uv"], env=child_variables(), check=True)
+    choose_folder(home)
+    setup.offline.setChecked(True)
+    click(setup.install_button)
+    wait_until(lambda: setup.panel.task is None)
+    assert "Installing the engine and PyTorch failed" in setup.panel.error.text()
+    assert files_of_the_engine() == before
+
+    setup.offline.setChecked(False)
+    setup.keep_torch.setChecked(False)
+    click(setup.install_button)
+    finish(setup.panel, 240)
+    assert wait_until(lambda: plugin.dock.engine.facts)["python"].startswith("3.14.")
+    assert plugin.dock.detect.run_button.isVisible()
+    assert not (own_environment() / "lib/python3.12").exists()
+    assert list(own_environment().parent.glob("env*")) == [own_environment()]
+
+
+def test_an_engine_of_ones_own_from_another_release_is_not_used(dock):
+    wait_until(lambda: dock.engine.facts)["version"] = "0.1.0"
     dock.engine.changed.emit()
     assert dock.setup.install_button.isVisible()
     assert dock.setup.install_button.text() == "Update the engine"
-
-
-def test_children_get_qgiss_proxy_and_none_of_its_libraries(monkeypatch):
-    monkeypatch.setenv("PROJ_DATA", "/qgis/proj")
-    network = QgsNetworkAccessManager.instance()
-    before = QNetworkProxy(network.fallbackProxy())
-    proxy = QNetworkProxy(QNetworkProxy.ProxyType.HttpProxy, "proxy.example.org", 3128, "a@b", "c:d")
-    network.setFallbackProxyAndExcludes(proxy, [], ["https://maps.example.org/wms"])
-    variables = child_variables()
-    network.setFallbackProxyAndExcludes(before, [], [])
-    assert variables["HTTPS_PROXY"] == "http://a%40b:c%3Ad@proxy.example.org:3128"
-    assert variables["NO_PROXY"] == "maps.example.org"
-    assert not {"PROJ_DATA", "PYTHONPATH"} & variables.keys()

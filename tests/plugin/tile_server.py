@@ -35,7 +35,8 @@ version="1.0.0"><Contents><Layer><ows:Identifier>scene</ows:Identifier><ows:Titl
 
 def tile_bounds(zoom, column, row):
     side = 2 * HALF_WORLD_M / 2**zoom
-    left, top = column * side - HALF_WORLD_M, HALF_WORLD_M - row * side
+    left = column * side - HALF_WORLD_M
+    top = HALF_WORLD_M - row * side
     return left, top - side, left + side, top
 
 

@@ -19,10 +19,13 @@ from qgis.core import (
     QgsRasterLayer,
     QgsRectangle,
 )
+from qgis.PyQt.QtCore import QObject, QThread
 from qgis.PyQt.QtGui import QImage
 
 from aqe_plugin.errors import Refusal
+from aqe_plugin.inputs.rasters import layer_title
 from aqe_plugin.shapes import ellipsoid_ruler
+from aqe_plugin.task import Task
 
 LIMIT_MEGAPIXELS = 250
 DEFAULT_GSD_M = 0.3
@@ -47,7 +50,8 @@ class Download:
         return self.width_px * self.height_px / 1e6
 
     def extent(self, column: int, row: int, width_px: int, height_px: int) -> QgsRectangle:
-        left, top = self.left + column * self.step, self.top - row * self.step
+        left = self.left + column * self.step
+        top = self.top - row * self.step
         return QgsRectangle(left, top - height_px * self.step, left + width_px * self.step, top)
 
     def describe(self) -> str:
@@ -57,17 +61,20 @@ class Download:
 def plan_download(layer: QgsRasterLayer, area: QgsGeometry | None, gsd_m: float) -> Download:
     """Tiled layers are read at their nearest zoom level and on its grid, so that no pixel is resampled."""
     if not layer.isValid() or not layer.crs().isValid() or layer.extent().isEmpty():
-        raise Refusal(f"“{layer.name()}” did not load. Check the connection, and add the layer again.")
+        raise Refusal(f"“{layer_title(layer)}” did not load. Check the connection, and add the layer again.")
     area = area or QgsGeometry.fromRect(layer.extent())
-    bounds, whole = area.boundingBox(), layer.extent()
+    bounds = area.boundingBox()
+    whole = layer.extent()
     ruler = ellipsoid_ruler(layer.crs())
-    centre, span = bounds.center(), bounds.height() / 100
+    centre = bounds.center()
+    span = bounds.height() / 100
     metres_per_unit = ruler.measureLine(centre, QgsPointXY(centre.x(), centre.y() + span)) / span
     wanted = gsd_m / metres_per_unit
     step = min(layer.dataProvider().nativeResolutions() or [wanted], key=lambda native: abs(math.log(native / wanted)))
     left = whole.xMinimum() + math.floor((bounds.xMinimum() - whole.xMinimum()) / step) * step
     top = whole.yMaximum() - math.floor((whole.yMaximum() - bounds.yMaximum()) / step) * step
-    width_px, height_px = math.ceil((bounds.xMaximum() - left) / step), math.ceil((top - bounds.yMinimum()) / step)
+    width_px = math.ceil((bounds.xMaximum() - left) / step)
+    height_px = math.ceil((top - bounds.yMinimum()) / step)
     download = Download(area, layer.crs(), left, top, step, width_px, height_px, step * metres_per_unit)
     if download.megapixels > LIMIT_MEGAPIXELS:
         raise Refusal(f"{download.describe()}. The limit is {LIMIT_MEGAPIXELS}: choose a smaller area.")
@@ -108,10 +115,12 @@ def _write_pieces(
     if tiff is None or not tiff.isValid():
         raise unwritable
     corners = list(itertools.product(range(0, download.height_px, _PIECE_PX), range(0, download.width_px, _PIECE_PX)))
-    asked_px = missing_px = 0
+    asked_px = 0
+    missing_px = 0
     try:
         for done, (row, column) in enumerate(corners, 1):
-            width, height = min(_PIECE_PX, download.width_px - column), min(_PIECE_PX, download.height_px - row)
+            width = min(_PIECE_PX, download.width_px - column)
+            height = min(_PIECE_PX, download.height_px - row)
             extent = download.extent(column, row, width, height)
             if feedback.isCanceled():
                 break
@@ -135,3 +144,52 @@ def _write_pieces(
 def _rgba(block: QgsRasterBlock) -> bytes:
     image = block.image().convertToFormat(QImage.Format.Format_RGBA8888)
     return b"" if image.isNull() else image.constBits().asstring(image.sizeInBytes())
+
+
+class _DownloadThread(QThread):
+    def __init__(self, layer: QgsRasterLayer, download: Download, path: Path, parent: QObject) -> None:
+        super().__init__(parent)
+        self.feedback = QgsRasterBlockFeedback()
+        self.warning = ""
+        self.error = "The download stopped unexpectedly."
+        self._provider = layer.dataProvider().clone()
+        self._download = download
+        self._path = path
+
+    def run(self) -> None:
+        try:
+            self.warning = fetch(self._provider, self._download, self._path, self.feedback)
+            self.error = ""
+        except Refusal as refusal:
+            self.error = str(refusal)
+
+
+class DownloadTask(Task):
+    def __init__(self, layer: QgsRasterLayer, download: Download, path: Path, parent: QObject) -> None:
+        super().__init__(parent)
+        self._thread = _DownloadThread(layer, download, path, self)
+        self._thread.feedback.progressChanged.connect(self._report)
+        self._thread.finished.connect(self._conclude)
+        self._thread.start()
+
+    def cancel(self) -> None:
+        self._thread.feedback.cancel()
+
+    def abandon(self) -> None:
+        super().abandon()
+        self._thread.wait()
+
+    def _report(self, percent: float) -> None:
+        self.progressed.emit({"stage": "downloading", "done": percent, "total": 100})
+
+    def _conclude(self) -> None:
+        self._thread.wait()
+        self.deleteLater()
+        if self._thread.feedback.isCanceled():
+            self.cancelled.emit()
+        elif self._thread.error:
+            self.failed.emit(self._thread.error)
+        else:
+            if self._thread.warning:
+                self.warned.emit(self._thread.warning)
+            self.succeeded.emit({})

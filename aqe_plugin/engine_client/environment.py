@@ -25,6 +25,7 @@ _QGIS_VARIABLES = {
     "PYTHONPATH",
     "QT_PLUGIN_PATH",
 }
+_CERTIFICATE_VARIABLES = {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
 
 
 def engine_python() -> str:
@@ -45,16 +46,32 @@ def python_in(environment: Path) -> Path:
 
 
 def child_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _QGIS_VARIABLES} | proxy_variables()
+    """Return the environment for any program but QGIS's own Python."""
+    return {name: value for name, value in network_variables().items() if name not in _QGIS_VARIABLES}
 
 
-def proxy_variables() -> dict[str, str]:
+def network_variables() -> dict[str, str]:
+    """Return QGIS's environment with its proxy, and with the system's certificates in force."""
+    variables = {name: value for name, value in os.environ.items() if not _names_osgeo4w_certificates(name, value)}
+    return variables | _proxy_variables()
+
+
+def _names_osgeo4w_certificates(name: str, value: str) -> bool:
+    """QGIS on Windows brings a list that lacks a firm's own authority. A list that the user named still counts."""
+    root = os.environ.get("OSGEO4W_ROOT")
+    if not root or name not in _CERTIFICATE_VARIABLES:
+        return False
+    return Path(value).resolve().is_relative_to(Path(root).resolve())
+
+
+def _proxy_variables() -> dict[str, str]:
     """The proxy in QGIS's options, as pip, uv and GDAL read it."""
     network = QgsNetworkAccessManager.instance()
     proxy = network.fallbackProxy()
     if not proxy.hostName():
         return {}
-    scheme = "socks5" if proxy.type() == QNetworkProxy.ProxyType.Socks5Proxy else "http"
+    # With socks5h the proxy looks up the names, as it does for QGIS.
+    scheme = "socks5h" if proxy.type() == QNetworkProxy.ProxyType.Socks5Proxy else "http"
     login = f"{quote(proxy.user(), safe='')}:{quote(proxy.password(), safe='')}@" if proxy.user() else ""
     url = f"{scheme}://{login}{proxy.hostName()}:{proxy.port()}"
     variables = {"http_proxy": url, "https_proxy": url}

@@ -1,4 +1,4 @@
-"""The panel's view of the engine: what it has, and a warm process for the next job."""
+"""The panel's view of the engine: what it has, and a warm process for the next task."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any
 from qgis.core import QgsSettings
 from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 
-from aqe_plugin.engine.environment import engine_python
-from aqe_plugin.engine.process import EngineJob
+from aqe_plugin.engine_client.environment import engine_python
+from aqe_plugin.engine_client.process import EngineTask
 
 _MODEL_SETTING = "aqe_detector/model"
 
 
-class Engine(QObject):
+class EngineClient(QObject):
     """`models` and `facts` are the results of `aqe models` and `aqe doctor`, empty until they answer."""
 
     changed = pyqtSignal()
@@ -23,9 +23,9 @@ class Engine(QObject):
         self.models: list[dict[str, Any]] = []
         self.facts: dict[str, Any] = {}
         self.problem = ""
-        self.spare: EngineJob | None = None
+        self.spare: EngineTask | None = None
         self._warm = False
-        # The delay leaves the cores to QGIS while it draws the last job's result.
+        # The delay leaves the cores to QGIS while it draws the last task's result.
         self._rewarm = QTimer(self, singleShot=True, interval=700, timeout=self._start_spare)
 
     @property
@@ -38,17 +38,20 @@ class Engine(QObject):
         QgsSettings().setValue(_MODEL_SETTING, path)
         self.changed.emit()
 
-    def run(self, arguments: list[str]) -> EngineJob:
-        job = self.spare or EngineJob(engine_python(), self)
-        if self.spare is not None:
-            self.spare.failed.disconnect(self._drop_spare)
+    def run(self, arguments: list[str], credentials: dict[str, str] | None = None) -> EngineTask:
+        """Start a command. Credentials go into the environment, so they need a process of their own."""
+        if credentials or self.spare is None:
+            task = EngineTask(engine_python(), self, credentials)
+        else:
+            task = self.spare
+            task.failed.disconnect(self._drop_spare)
             self.spare = None
-        job.destroyed.connect(self._rewarm.start)
-        job.send(arguments)
-        return job
+        task.destroyed.connect(self._rewarm.start)
+        task.send(arguments)
+        return task
 
     def keep_warm(self, warm: bool) -> None:
-        """Hold a process that has loaded its libraries, which takes longer than a small job does."""
+        """Hold a process that has loaded its libraries, which takes longer than a small task does."""
         self._warm = warm
         if warm:
             self._rewarm.start()
@@ -58,38 +61,42 @@ class Engine(QObject):
     def reconnect(self) -> None:
         """Find out afresh what the engine has, after it was installed or changed."""
         self._drop_spare()
-        self.models, self.facts, self.problem = [], {}, ""
+        self.models = []
+        self.facts = {}
+        self.problem = ""
         if engine_python():
             self.list_models()
         self.changed.emit()
 
     def list_models(self) -> None:
-        job = self.run(["models"])
-        job.succeeded.connect(self._take_models)
-        job.failed.connect(self._take_problem)
+        task = self.run(["models"])
+        task.succeeded.connect(self._take_models)
+        task.failed.connect(self._take_problem)
 
     def _take_models(self, result: dict[str, Any]) -> None:
         self.models = result["models"]
         self.changed.emit()
         if not self.facts:
-            job = self.run(["doctor"])
-            job.succeeded.connect(self._take_facts)
-            job.failed.connect(self._take_problem)
+            task = self.run(["doctor"])
+            task.succeeded.connect(self._take_facts)
+            task.failed.connect(self._take_problem)
 
     def _take_facts(self, result: dict[str, Any]) -> None:
         self.facts = result
         self.changed.emit()
 
     def _take_problem(self, message: str) -> None:
-        self.models, self.problem = [], message
+        self.models = []
+        self.problem = message
         self.changed.emit()
 
     def _start_spare(self) -> None:
         if self._warm and self.models and self.spare is None:
-            self.spare = EngineJob(engine_python(), self)
+            self.spare = EngineTask(engine_python(), self)
             self.spare.failed.connect(self._drop_spare)
 
     def _drop_spare(self) -> None:
-        spare, self.spare = self.spare, None
+        spare = self.spare
+        self.spare = None
         if spare is not None:
             spare.abandon()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 
-class Job(QObject):
+class Task(QObject):
     """Starts when made, and ends with exactly one of `succeeded`, `failed` and `cancelled`.
 
     `progressed` and `succeeded` carry the `progress` and `result` events of docs/formats.md.

@@ -1,9 +1,9 @@
-"""Child processes as jobs."""
+"""Child processes as tasks."""
 
 from __future__ import annotations
 
 import json
-import os
+import platform
 import re
 import shlex
 from collections import deque
@@ -13,11 +13,19 @@ from typing import Any
 from qgis.core import Qgis, QgsMessageLog
 from qgis.PyQt.QtCore import QObject, QProcess, QProcessEnvironment, QTimer
 
-from aqe_plugin.engine.environment import child_variables
-from aqe_plugin.job import Job
+from aqe_plugin.aqe_contract import error_codes
+from aqe_plugin.aqe_contract.addresses import redacted
+from aqe_plugin.engine_client.environment import child_variables
+from aqe_plugin.task import Task
 
 # PowerShell ends a string at a typographic apostrophe too.
 _POWERSHELL_QUOTE = re.compile("['\u2018-\u201b]")
+# The engine's messages name its options; these say where the same is in QGIS.
+_REMEDIES = {
+    error_codes.DEVICE_FAILED: "In QGIS, set Device to CPU: it is on the Detect page, and in each algorithm's dialog.",
+    error_codes.NEEDS_RASTER: "In QGIS, add that raster to the project and try again.",
+    error_codes.NEEDS_TORCH: "In the panel, that is Models → Engine set-up → Add PyTorch.",
+}
 
 
 def engine_command(python: str, arguments: list[str]) -> list[str]:
@@ -25,17 +33,18 @@ def engine_command(python: str, arguments: list[str]) -> list[str]:
 
 
 def shell_line(command: list[str]) -> str:
-    """A command to paste into a POSIX shell or, on Windows, into PowerShell."""
-    if os.name == "nt":
-        return "& " + " ".join("'" + _POWERSHELL_QUOTE.sub(r"\g<0>\g<0>", word) + "'" for word in command)
-    return shlex.join(command)
+    """Return a command, without its secrets, to paste into a POSIX shell or, on Windows, into PowerShell."""
+    words = [redacted(word) for word in command]
+    if platform.system() == "Windows":
+        return "& " + " ".join("'" + _POWERSHELL_QUOTE.sub(r"\g<0>\g<0>", word) + "'" for word in words)
+    return shlex.join(words)
 
 
-def log(message: str) -> None:
+def _log(message: str) -> None:
     QgsMessageLog.logMessage(message, "AQE Detector", Qgis.MessageLevel.Info, notifyUser=False)
 
 
-class ProcessJob(Job):
+class ProcessTask(Task):
     """Any program. Each line that it prints is the stage of its progress."""
 
     def __init__(self, command: list[str], variables: dict[str, str], parent: QObject | None = None) -> None:
@@ -65,7 +74,7 @@ class ProcessJob(Job):
         self._kill()
 
     def wait(self, is_cancelled: Callable[[], bool]) -> None:
-        """Deliver the signals on a thread that has no event loop, until the job ends."""
+        """Deliver the signals on a thread that has no event loop, until the task ends."""
         while self.running:
             if is_cancelled():
                 self.cancel()
@@ -93,11 +102,12 @@ class ProcessJob(Job):
 
     def _take(self, line: str) -> None:
         self._keep(line)
-        self.progressed.emit({"stage": line[:80], "done": 0, "total": 0})
+        self.progressed.emit({"stage": self._last_lines[-1][:80], "done": 0, "total": 0})
 
     def _keep(self, line: str) -> None:
+        line = redacted(line)
         self._last_lines.append(line[:300])
-        log(line)
+        _log(line)
 
     def _start_failure(self) -> str:
         return f"{self.process.program()} could not be started: {self.process.errorString()}."
@@ -123,15 +133,16 @@ class ProcessJob(Job):
             self._end(lambda: self.failed.emit("\n".join(self._last_lines) or "The program stopped without a word."))
 
 
-class EngineJob(ProcessJob):
+class EngineTask(ProcessTask):
     """One `aqe` command. The process starts at once and loads its libraries; `send` says what to do."""
 
-    def __init__(self, python: str, parent: QObject | None = None) -> None:
-        super().__init__(engine_command(python, ["standby"]), child_variables(), parent)
+    def __init__(self, python: str, parent: QObject | None = None, credentials: dict[str, str] | None = None) -> None:
+        super().__init__(engine_command(python, ["standby"]), child_variables() | (credentials or {}), parent)
         self._errors: list[str] = []
 
     def send(self, arguments: list[str]) -> None:
-        log(shell_line(["aqe", *arguments]))
+        """They go by standard input, so a signed address is not in the system's list of processes."""
+        _log(shell_line(["aqe", *arguments]))
         self.process.write(json.dumps([*arguments, "--json"]).encode() + b"\n")
         self.process.closeWriteChannel()
 
@@ -141,14 +152,16 @@ class EngineJob(ProcessJob):
             return
         event: dict[str, Any] = json.loads(line)
         kind = event["event"]
+        message = redacted(event.get("message", ""))
         if kind == "progress":
             self.progressed.emit(event)
         elif kind == "note":
-            self.noted.emit(event["message"])
+            self.noted.emit(message)
         elif kind == "warning":
-            self.warned.emit(event["message"])
+            self.warned.emit(message)
         elif kind == "error":
-            self._errors.append(event["message"])
+            remedy = _REMEDIES.get(event.get("code", error_codes.FAILED), "")
+            self._errors.append(f"{message} {remedy}".strip())
         elif kind == "result":
             # The files are whole by now, and Python takes a while longer to exit.
             self._end(lambda: self.succeeded.emit(event))
@@ -156,8 +169,6 @@ class EngineJob(ProcessJob):
     def _conclude(self, clean_exit: bool) -> None:
         if self._errors:
             message = "\n".join(self._errors)
-            if "[torch]" in message:
-                message += " In the panel, that is Models → Engine set-up → Add PyTorch."
         elif self._last_lines and self.process.exitStatus() == QProcess.ExitStatus.NormalExit:
             message = f"The engine stopped unexpectedly: {self._last_lines[-1]}"
         else:

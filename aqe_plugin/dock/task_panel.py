@@ -1,4 +1,4 @@
-"""A job's progress, its Cancel button, and what it had to say."""
+"""A task's progress, its Cancel button, and what it had to say."""
 
 from __future__ import annotations
 
@@ -10,54 +10,60 @@ from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QProgressBar, QVBoxLayout, QWidget
 
 from aqe_plugin.errors import Refusal
-from aqe_plugin.job import Job
+from aqe_plugin.task import Task
 from aqe_plugin.widgets import AMBER, RED, Text, banner, button, row
 from aqe_plugin.wording import describe_progress
 
 
-class JobPanel(QWidget):
+class TaskPanel(QWidget):
     busy_changed = pyqtSignal(bool)
     _succeeded = pyqtSignal(object)
 
     def __init__(self) -> None:
         super().__init__()
-        self.job: Job | None = None
+        self.task: Task | None = None
         self.bar = QProgressBar()
         self.cancel_button = button("Cancel", self.cancel)
-        self.status, self.error, self.warnings, self.notes = Text(), banner(RED), banner(AMBER), Text(small=True)
+        self.status = Text()
+        self.error = banner(RED)
+        self.warnings = banner(AMBER)
+        self.notes = Text(small=True)
         self._progress = row(self.bar, self.cancel_button)
         self._progress.hide()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (self._progress, self.status, self.error, self.warnings, self.notes):
             layout.addWidget(widget)
-        # What follows a job may run an event loop, in which the job is deleted: it must not be on the stack then.
+        # What follows a task may run an event loop, in which the task is deleted: it must not be on the stack then.
         self._succeeded.connect(self._end, Qt.ConnectionType.QueuedConnection)
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
         """Begin something new: clear the last messages, and show why if it cannot be done."""
-        for text in (self.status, self.error, self.warnings, self.notes):
-            text.say("")
+        self.clear()
         with self._showing_refusals():
             yield
 
-    def follow(self, job: Job, title: str, then: Callable[[dict[str, Any]], object]) -> None:
-        """Show the job until it ends. `then` gets its result, and may follow another."""
-        self.job = job
+    def clear(self) -> None:
+        for text in (self.status, self.error, self.warnings, self.notes):
+            text.say("")
+
+    def follow(self, task: Task, title: str, then: Callable[[dict[str, Any]], object]) -> None:
+        """Show the task until it ends. `then` gets its result, and may follow another."""
+        self.task = task
         self.bar.setRange(0, 0)
         self.status.say(f"{title}…")
-        job.progressed.connect(lambda event: self._show_progress(title, event))
-        job.noted.connect(lambda message: self.notes.say(f"{self.notes.text()}\n{message}".strip()))
-        job.warned.connect(lambda message: self.warnings.say(f"{self.warnings.text()}\n{message}".strip()))
-        job.succeeded.connect(lambda result: self._succeeded.emit(lambda: then(result)))
-        job.failed.connect(lambda message: self._end(lambda: self.error.say(message)))
-        job.cancelled.connect(lambda: self._end(lambda: self.status.say("Cancelled.")))
+        task.progressed.connect(lambda event: self._show_progress(title, event))
+        task.noted.connect(lambda message: self.notes.say(f"{self.notes.text()}\n{message}".strip()))
+        task.warned.connect(lambda message: self.warnings.say(f"{self.warnings.text()}\n{message}".strip()))
+        task.succeeded.connect(lambda result: self._succeeded.emit(lambda: then(result)))
+        task.failed.connect(lambda message: self._end(lambda: self.error.say(message)))
+        task.cancelled.connect(lambda: self._end(lambda: self.status.say("Cancelled.")))
         self._show_busy()
 
     def cancel(self) -> None:
-        if self.job is not None:
-            self.job.cancel()
+        if self.task is not None:
+            self.task.cancel()
 
     @contextlib.contextmanager
     def _showing_refusals(self) -> Iterator[None]:
@@ -69,15 +75,15 @@ class JobPanel(QWidget):
             self.error.say(f"{error.filename}: {error.strerror}. Choose a folder that you can write to.")
 
     def _end(self, conclude: Callable[[], object]) -> None:
-        self.job = None
+        self.task = None
         self.status.say("")
         with self._showing_refusals():
             conclude()
         self._show_busy()
 
     def _show_busy(self) -> None:
-        self._progress.setVisible(self.job is not None)
-        self.busy_changed.emit(self.job is not None)
+        self._progress.setVisible(self.task is not None)
+        self.busy_changed.emit(self.task is not None)
 
     def _show_progress(self, title: str, event: dict[str, Any]) -> None:
         # A bar that stands empty or full between two stages would look like a hang.
