@@ -59,13 +59,15 @@ def aqe(*arguments: object) -> dict:
 def judged(boxes: gpd.GeoDataFrame, sample: Sample) -> gpd.GeoDataFrame:
     """Return one picture's boxes as a full review would leave them, and the ones that it would add."""
     truth = shapely.polygons(corners(sample.boxes) * (1, -1))
-    boxes, is_free = boxes.sort_values("score", ascending=False).assign(status="rejected"), np.ones(len(truth), bool)
+    boxes = boxes.sort_values("score", ascending=False).assign(status="rejected")
+    is_free = np.ones(len(truth), bool)
     for least_iou, status in ((0.5, "accepted"), (0.1, "corrected")):
         for index, box in boxes[boxes.status == "rejected"].iterrows():
             shared = shapely.area(shapely.intersection(truth, box.geometry))
             iou = shared / (shapely.area(truth) + box.geometry.area - shared) * (sample.names == box["class"]) * is_free
             if iou.max(initial=0) > least_iou:
-                is_free[iou.argmax()], boxes.loc[index, "status"] = False, status
+                is_free[iou.argmax()] = False
+                boxes.loc[index, "status"] = status
                 if status == "corrected":
                     boxes.loc[index, "geometry"] = truth[iou.argmax()]
     added = gpd.GeoDataFrame({"class": sample.names, "status": "added"}, geometry=truth)[is_free & ~sample.difficult]
@@ -78,14 +80,18 @@ def script_review(samples: Sequence[Sample], model: str, path: Path) -> Counter[
     As in the plugin, checking a cell accepts the boxes that are left in it.
     """
     aqe("detect", *(sample.path for sample in samples), "-o", path, "--model", model)
-    found, runs = gpd.read_file(path, layer="detections"), {run.source: n for n, run in read_runs(path).items()}
-    shuffler, queues = random.Random(0), []  # nosec B311
+    found = gpd.read_file(path, layer="detections")
+    runs = {run.source: n for n, run in read_runs(path).items()}
+    shuffler = random.Random(0)  # nosec B311
+    queues = []
     for sample in samples:
         boxes = judged(found[found.run == runs[sample.path]], sample).assign(run=runs[sample.path])
         cells = list(boxes.groupby([boxes.centroid.x // _CELL_PX, boxes.centroid.y // _CELL_PX]))
         queues.append(shuffler.sample(cells, len(cells)))
 
-    reviewed, areas, left = [], [], DECISIONS
+    reviewed = []
+    areas = []
+    left = DECISIONS
     for corner, boxes in filter(None, itertools.chain(*itertools.zip_longest(*shuffler.sample(queues, len(queues))))):
         if (cost := 1 + (boxes.status != "accepted").sum()) <= min(left, _MOST_A_CELL):
             left -= cost
@@ -122,7 +128,8 @@ def main(data: Path, kind: str, half: int, model: str, minutes: float) -> None:
     places = sorted({sample.place for sample in of_kind})[half::2]
     others = [sample for sample in samples if sample.place not in places]
     with tempfile.TemporaryDirectory() as folder:
-        review, child = Path(folder, "review.gpkg"), Path(folder, "child")
+        review = Path(folder, "review.gpkg")
+        child = Path(folder, "child")
         counts = script_review([sample for sample in of_kind if sample.place in places], model, review)
         print(f"Reviewed in {len(places)} places: {dict(counts)}")
         result = aqe("retrain", review, "-o", child, "--model", model, "--minutes", minutes)

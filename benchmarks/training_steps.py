@@ -29,20 +29,20 @@ _LOOP = "other work of a step"
 _PARTS = {
     "reading labels": ["aqe_training.labels:read_labels"],
     "decoding imagery": ["aqe_training.crops.source:Atlas"],
-    "rehearsal": ["aqe_training.retraining.objective:invent_features"],
-    "equalising": ["aqe_training.fitting.finish:equalise"],
-    "ONNX": ["aqe_training.fitting.finish:export_onnx"],
-    "int8": ["aqe_training.fitting.finish:export_int8"],
+    "replay": ["aqe_training.retraining.objectives:synthesise_features"],
+    "equalising": ["aqe_training.output.folder:equalise"],
+    "ONNX": ["aqe_training.output.folder:export_onnx"],
+    "int8": ["aqe_training.output.folder:export_int8"],
     "scoring and calibration": ["aqe_training.evaluation:search_samples", "aqe_training.evaluation:score"],
     "checkpoints": ["aqe_training.fitting.checkpoint:Checkpoint.save"],
-    _LOOP: ["aqe_training.training:fit", "aqe_training.retraining.teaching:fit"],
+    _LOOP: ["aqe_training.training:fit", "aqe_training.retraining.fine_tuning:fit"],
 }
 _STEP_PARTS = {
     "crops": ["aqe_training.crops.source:Crops.batch"],
     "forward": [
-        "aqe_training.objectives.dense:DenseObjective.forward",
-        "aqe_training.retraining.objective:Learning.forward",
-        "aqe_training.retraining.objective:Mending.forward",
+        "aqe_training.losses.dense:DenseObjective.forward",
+        "aqe_training.retraining.objectives:NewClassObjective.forward",
+        "aqe_training.retraining.objectives:CorrectionObjective.forward",
     ],
     "backward": ["torch:Tensor.backward"],
     "optimiser": ["torch:GradScaler.step"],
@@ -87,7 +87,8 @@ def measure(*arguments: object) -> dict[str, str]:
     imports_s = time.perf_counter() - clock.started_s
     with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.suppress(SystemExit):
         aqe([*map(str, arguments), "--device", "cpu", "--json"])
-    ended_s, steps = time.perf_counter(), len(clock.step_ends_s)
+    ended_s = time.perf_counter()
+    steps = len(clock.step_ends_s)
     if (last := json.loads(output.getvalue().splitlines()[-1]))["event"] != "result":
         raise RuntimeError(last)
     seconds = {
@@ -112,7 +113,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--minutes", type=float, default=0.75)
-    arguments, columns = parser.parse_args(), {}
+    arguments = parser.parse_args()
+    columns = {}
     for data in arguments.data:
         with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
             config = Path(folder, "config.toml")

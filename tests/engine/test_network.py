@@ -1,25 +1,24 @@
-"""The network computes what its reference does, in torch and in ONNX, and survives a full GPU."""
+"""The network computes the same in torch and in ONNX, and survives a full GPU."""
+
+import math
 
 import numpy as np
 import pytest
-import rasterio
-import safetensors.torch
 import torch
 
 from aqe_engine.errors import AqeError
 from aqe_engine.imagery.scene import open_scene
-from aqe_engine.models.card import Architecture, Card, ObjectClass
 from aqe_engine.models.catalogue import find_model
+from aqe_engine.models.folder import open_model
+from aqe_engine.network.codes import CalibratedCode
 from aqe_engine.network.detector import Detector
-from aqe_engine.network.weights import build_network
+from aqe_engine.network.weights import load_network
+from aqe_engine.onnx_session import open_session
 from aqe_engine.search.runner import load_runner
 from aqe_engine.search.torch_runner import TorchRunner
-from support.places import SAMPLE, reference
+from support.places import ROOT, SAMPLE
 
-REFERENCES = {
-    "fast": Architecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k", widths=(48, 96, 128), units=(2, 1, 1)),
-    "accurate": Architecture(backbone="resnet18.a1_in1k", widths=(128, 160, 192), units=(2, 2, 2), class_kernel=3),
-}
+BUNDLED = sorted(path.parent for path in ROOT.glob("resources/models/*/float32.onnx"))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -37,19 +36,32 @@ def tiles():
         return np.stack([scene.read(160 * i, 500, 192, 320) for i in range(5)])
 
 
-@pytest.mark.parametrize("name", REFERENCES)
-def test_raw_outputs_match_the_reference(name):
-    classes = tuple(ObjectClass(str(label)) for label in range(15))
-    network = build_network(Card(name=name, classes=classes, architecture=REFERENCES[name])).eval()
-    network.load_state_dict(safetensors.torch.load_file(reference(f"models/{name}.safetensors")))
-    with rasterio.open(reference("data/rasters/scenes/colorado_cars_15cm.tif")) as file, torch.no_grad():
-        prediction = network(torch.from_numpy(file.read()[:, :224, :352]).permute(1, 2, 0)[None])
-    expected = np.load(reference("models/expected-outputs.npz"))[name].reshape(1617, 23)
-    assert np.abs(torch.cat([prediction.logits[0], prediction.codes[0]], 1).numpy() - expected).max() < 0.01
-    if name == "fast":
-        box, sigma = network.code.decode(prediction.codes[0, 503], prediction.references[0, 503])
-        assert box.tolist() == pytest.approx([155.76, 95.04, 14.11, 30.51, -0.0063], abs=0.01)
-        assert (sigma.item(), prediction.logits[0, 503, 4].sigmoid().item()) == pytest.approx((0.0415, 0.659), abs=1e-3)
+@pytest.mark.parametrize("folder", [ROOT / "tests/fixtures/model-v1", *BUNDLED], ids=lambda folder: folder.name)
+def test_stored_weights_give_what_the_graph_stored_with_them_does(folder, tiles):
+    """Those graphs were exported earlier, so a change to what the network computes cannot pass unseen."""
+    model = open_model(folder)
+    network = load_network(model)
+    with torch.no_grad():
+        by_torch = network.select(network(torch.from_numpy(tiles)), torch.tensor(0.0))
+    feed = {"pixels": tiles, "min_score": np.array(0, np.float32)}
+    (by_onnx,) = open_session(model.onnx("float32")).run(None, feed)
+    is_likely = by_torch.scores.amax(1) >= by_torch.scores.amax(1).topk(50).values.min()
+    np.testing.assert_allclose(by_onnx[is_likely.numpy()], by_torch.packed()[is_likely], atol=0.01)
+
+
+def test_the_default_code_decodes_as_the_manual_says():
+    theta = 0.3
+    aspect = math.log(4)
+    codes = CalibratedCode().assemble(
+        offset=torch.tensor([0.5, -1.0]),
+        size=torch.tensor([math.log(2)]),
+        aspect=aspect * torch.tensor([math.cos(2 * theta), math.sin(2 * theta)]),
+        angle=torch.tensor([math.cos(4 * theta), math.sin(4 * theta)]),
+        sigma=torch.tensor([-math.log(9)]),
+    )
+    box, sigma = CalibratedCode().decode(codes, torch.tensor([100.0, 50.0, 8.0]))
+    assert box.tolist() == pytest.approx([104, 42, 32, 8, theta])
+    assert sigma.item() == pytest.approx(0.104)
 
 
 def test_onnx_agrees_with_torch(tiles):
@@ -64,7 +76,8 @@ def test_onnx_agrees_with_torch(tiles):
 
 def limit_memory(monkeypatch, images):
     """Make every network run out of memory on more than so many images, and return the batch sizes that it is given."""
-    normalise, sizes = Detector.normalise, []
+    normalise = Detector.normalise
+    sizes = []
 
     def within_memory(self, pixels):
         sizes.append(len(pixels))

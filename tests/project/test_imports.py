@@ -22,10 +22,10 @@ TRAINING_LAYERS = [
     {"__init__", "config", "sample"},
     {"labels"},
     {"export", "evaluation"},
-    {"crops"},
-    {"objectives", "fitting"},
-    {"training"},
-    {"retraining", "ablation"},
+    {"crops", "fitting", "quantisation"},
+    {"losses", "output"},
+    {"training", "paper"},  # training takes the paper's objectives, and the paper's ablation trains
+    {"retraining"},
     {"cli"},
 ]
 

@@ -7,7 +7,9 @@ import numpy as np
 from aqe_engine.geometry.boxes import corners
 
 COLOURS = {"bar": (230, 40, 40), "slab": (40, 80, 230)}
-SIDE_PX, CELL_PX = 192, 64
+SIDE_PX = 192
+CELL_PX = 64
+STRIPE_PX = 4
 
 SMALL = {
     "imagenet": False,
@@ -19,8 +21,12 @@ SMALL = {
 }
 
 
-def toy_picture(random):
-    """Return RGB pixels, and the box and the name of the one object in each cell of a 3 x 3 grid."""
+def toy_picture(random, striped=False):
+    """Return RGB pixels, and the box and the name of the one object in each cell of a 3 x 3 grid.
+
+    Stripes along an object show its angle at every point of it. A plain one shows it only at its edges, which a
+    network of a few seconds' training reads to several degrees, and which a small crop often cuts off.
+    """
     pixels = random.integers(90, 130, (SIDE_PX, SIDE_PX, 3), np.uint8)
     centres = np.indices((3, 3)).reshape(2, -1).T * CELL_PX + CELL_PX / 2 + random.uniform(-7, 7, (9, 2))
     names = random.choice(list(COLOURS), 9)
@@ -29,16 +35,19 @@ def toy_picture(random):
     rows, columns = np.indices(pixels.shape[:2]) + 0.5
     for (x, y, w, h, theta), name in zip(boxes, names, strict=True):
         offsets = (columns - x + 1j * (rows - y)) * np.exp(-1j * theta)
-        pixels[(abs(offsets.real) < w / 2) & (abs(offsets.imag) < h / 2)] = COLOURS[name]
+        is_inside = (abs(offsets.real) < w / 2) & (abs(offsets.imag) < h / 2)
+        pixels[is_inside] = COLOURS[name]
+        if striped:
+            pixels[is_inside, 1] = 127 + 127 * np.cos(np.pi * offsets.imag[is_inside] / STRIPE_PX)
     return pixels, boxes, names
 
 
-def write_toy_set(folder, train=12, val=4):
+def write_toy_set(folder, train=12, val=4, striped=False):
     """Write the set in DOTA's layout, and return its folder."""
     random = np.random.default_rng(0)
     for part, count in (("train", train), ("val", val)):
         for index in range(count):
-            pixels, boxes, names = toy_picture(random)
+            pixels, boxes, names = toy_picture(random, striped)
             for kind in ("images", "labelTxt"):
                 (folder / part / kind).mkdir(parents=True, exist_ok=True)
             cv2.imwrite(str(folder / part / "images" / f"{part}{index}.png"), pixels[..., ::-1])

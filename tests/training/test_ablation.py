@@ -5,10 +5,10 @@ from click.testing import CliRunner
 
 from aqe_engine.cli import main
 from aqe_engine.search import finder
-from aqe_training.ablation.rows import TITLES, rows_by_table
-from aqe_training.ablation.tables import as_text
 from aqe_training.config import read_config
 from aqe_training.crops import source
+from aqe_training.paper.ablation import as_text
+from aqe_training.paper.ablation_rows import TITLES, rows_by_table
 from support.command import aqe, fails, succeeds
 from support.toy import write_config, write_toy_set
 
@@ -40,7 +40,8 @@ def test_a_table_shows_the_mean_and_the_spread():
 
 
 def test_each_run_is_trained_once_on_imagery_decoded_once(command, tmp_path, monkeypatch):
-    atlases, real = [], source.Atlas
+    atlases = []
+    real = source.Atlas
     monkeypatch.setattr(source, "Atlas", lambda *arguments: atlases.append(1) or real(*arguments))
     _, events = aqe(*command, "--table", "parts", "--table", "cost", "--seeds", 1)
     assert (len(trained(events)), len(atlases)) == (3, 1)
@@ -64,7 +65,8 @@ def test_each_run_is_trained_once_on_imagery_decoded_once(command, tmp_path, mon
 
 
 def test_each_xi_reaches_the_search(command, monkeypatch):
-    seen, real = set(), finder.Finder.__call__
+    seen = set()
+    real = finder.Finder.__call__
     monkeypatch.setattr(finder.Finder, "__call__", lambda f, tiles: seen.add(f.model.card.xi) or real(f, tiles))
     succeeds(*command, "--table", "xi", "--seeds", 1)
     assert seen == {0, 0.05, 0.1, 0.2, 0.5}

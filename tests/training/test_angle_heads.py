@@ -8,13 +8,11 @@ from pytest import approx
 
 from aqe_engine.geometry.overlap import rotated_iou
 from aqe_engine.models.card import Architecture
-from aqe_engine.network.codes import Turned, Widened, box_code
-from aqe_engine.network.published import AqeCode, CslCode, RegressionCode, long_edge
+from aqe_engine.network.paper.codes import AqeCode, CslCode, InProposalFrame, RegressionCode, WithAuxiliary, long_edge
+from aqe_engine.network.weights import box_code
 from aqe_training.config import LossConfig
-from aqe_training.objectives.box import box_loss
-from aqe_training.objectives.calibrated import angle_nll
-from aqe_training.objectives.double_a import aspect_factor, double_a
-from aqe_training.objectives.published import aqe_cross_entropy, csl_loss
+from aqe_training.losses.box import angle_nll, aspect_factor
+from aqe_training.paper.box_losses import aqe_cross_entropy, box_loss, csl_loss, double_a
 
 ANGLES = ["calibrated", "aqe", "regression", "csl"]
 REFERENCE = torch.tensor([100.0, 50.0, 8.0])
@@ -111,7 +109,8 @@ def test_plain_regression_pays_for_the_seam():
 
 
 def test_the_circular_smooth_label_wraps_round():
-    logits, window = [math.sin(k) for k in range(36)], heights(87.5, 6, 5)
+    logits = [math.sin(k) for k in range(36)]
+    window = heights(87.5, 6, 5)
     log_total = math.log(sum(map(math.exp, logits)))
     expected = sum(height * (log_total - logit) for height, logit in zip(window, logits, strict=True)) / sum(window)
     assert window[0] > 0.7
@@ -127,8 +126,11 @@ def test_the_circular_smooth_label_wraps_round():
     ],
 )
 def test_auxiliary_branches_add_their_losses_and_leave_the_box_alone(auxiliary, outputs, expected):
-    code, own, config = AqeCode(1), [*PLACE, 0.3, -1.0], LossConfig(auxiliary=auxiliary)
-    wide, codes = Widened(code, len(outputs)), torch.tensor(own + outputs)
+    code = AqeCode(1)
+    own = [*PLACE, 0.3, -1.0]
+    config = LossConfig(auxiliary=auxiliary)
+    wide = WithAuxiliary(code, len(outputs))
+    codes = torch.tensor(own + outputs)
     without = box_loss(code, torch.tensor(own), REFERENCE, box(0), config)
     assert (box_loss(wide, codes, REFERENCE, box(0), config) - without).item() == approx(0.2 * expected, abs=1e-5)
     assert torch.equal(wide.decode(codes, REFERENCE)[0], code.decode(torch.tensor(own), REFERENCE)[0])
@@ -142,8 +144,23 @@ def test_the_calibrated_likelihood_is_a_density(sigma_rad):
 
 def test_a_turned_code_is_read_in_its_proposals_frame():
     reference = torch.tensor([100.0, 50.0, 8.0, math.pi / 2])
-    found, _ = Turned(RegressionCode()).decode(torch.tensor([*PLACE, 0.1]), reference)
+    found, _ = InProposalFrame(RegressionCode()).decode(torch.tensor([*PLACE, 0.1]), reference)
     assert found.tolist() == approx([108, 54, 40, 16, math.pi / 2 + 0.1])
+
+
+@pytest.mark.parametrize("angle", ANGLES)
+def test_the_part_named_sigma_decides_sigma_and_nothing_else(angle):
+    architecture = Architecture(angle=angle)
+    code = WithAuxiliary(box_code(architecture), 3)
+    assert ("sigma" in code.parts) == architecture.has_sigma
+    codes = torch.linspace(-1, 1, code.width)
+    boxes, sigma = code.decode(codes, REFERENCE)
+    for name, columns in code.parts.items():
+        changed = codes.clone()
+        changed[columns] = 0.3 - changed[columns]
+        other_boxes, other_sigma = code.decode(changed, REFERENCE)
+        assert torch.equal(other_boxes, boxes) == (name in ("sigma", "auxiliary"))
+        assert torch.allclose(other_sigma, sigma, equal_nan=True) == (name != "sigma")
 
 
 @pytest.mark.parametrize("angle", ANGLES)
@@ -155,7 +172,8 @@ def test_stretch_spells_the_sides_of_a_region(angle):
 
 @pytest.mark.parametrize("angle", ANGLES)
 def test_following_a_codes_loss_leads_to_the_true_box(angle):
-    code, truth = Turned(box_code(Architecture(angle=angle))), torch.stack([box(20), box(-50, 12, 36), box(100)])
+    code = InProposalFrame(box_code(Architecture(angle=angle)))
+    truth = torch.stack([box(20), box(-50, 12, 36), box(100)])
     references = torch.tensor([100.0, 50.0, 16.0, 0.9]).expand(3, 4)
     codes = code.stretch(torch.zeros(3)).requires_grad_()
     optimiser = torch.optim.Adam([codes])

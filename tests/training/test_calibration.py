@@ -17,10 +17,13 @@ CARD = Card(name="test", classes=(ObjectClass("car"),), sigma_scale=0.8, error_c
 def evaluation(count, *, false_too=False, overstated=2.0):
     """Errors are Gaussian with 1 to 9 degrees of spread, and boxes under 1.15 times their width lie either way."""
     random = np.random.default_rng(0)
-    ratios, spreads = random.uniform(1, 2, count), np.radians(random.uniform(1, 9, count))
+    ratios = random.uniform(1, 2, count)
+    spreads = np.radians(random.uniform(1, 9, count))
     truth = np.column_stack([100.0 * np.arange(count), np.full(count, 50), 20 * ratios, np.full((count, 2), (20, 0))])
     found = np.zeros(count, DETECTION)
-    found["box"], found["score"], found["sigma_rad"] = truth, 0.9, overstated * spreads
+    found["box"] = truth
+    found["score"] = 0.9
+    found["sigma_rad"] = overstated * spreads
     found["box"][:, 4] = random.normal(0, spreads) + np.pi / 2 * (ratios < 1.15) * random.integers(0, 2, count)
     if false_too:
         found = np.concatenate([found, found])

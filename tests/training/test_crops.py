@@ -87,7 +87,8 @@ def test_checked_ground_follows_the_pixels_and_names_only_its_classes(samples):
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(samples):
     config = replace(PLAIN, recolour=True, batch=2)
-    first, second = Crops(samples, CARD, config, CPU, seed=3), Crops(samples, CARD, config, CPU, seed=4)
+    first = Crops(samples, CARD, config, CPU, seed=3)
+    second = Crops(samples, CARD, config, CPU, seed=4)
     expected = first.batch(5)
     assert not torch.equal(second.batch(5).pixels, expected.pixels)
     second.seed = 3
@@ -96,7 +97,8 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(samples):
 
 
 def test_data_larger_than_memory_is_held_a_part_at_a_time_and_all_of_it_is_seen(samples, monkeypatch):
-    held, real = [], source.Atlas
+    held = []
+    real = source.Atlas
     monkeypatch.setattr(source, "Atlas", lambda part, *rest: held.append(part) or real(part, *rest))
     config = replace(PLAIN, batch=4, memory_gb=2.5 * 3.5 * SIDE_PX**2 / 1e9)
     crops = Crops(samples, CARD, config, CPU)

@@ -64,7 +64,7 @@ def test_a_network_in_float16_places_its_boxes_in_float32(host):
     with torch.inference_mode():
         prediction = network.half()(torch.randint(256, (1, 64, 96, 3), dtype=torch.uint8))
     assert prediction.references.dtype == torch.float32
-    assert network.select(prediction, torch.tensor(0.0)).isfinite().all()
+    assert network.select(prediction, torch.tensor(0.0)).packed().isfinite().all()
 
 
 def test_the_bundled_model_finds_the_same_in_float16_even_beside_flat_black():

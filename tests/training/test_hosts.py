@@ -1,6 +1,7 @@
 """The parts of the paper's hosts, and what every network must do."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -11,16 +12,22 @@ from torchvision.ops import MultiScaleRoIAlign, box_convert, box_iou
 
 from aqe_engine.models.card import Architecture, Card, ObjectClass
 from aqe_engine.network.export import export_onnx
-from aqe_engine.network.hosts.pooling import pool_rotated, pool_upright
-from aqe_engine.network.hosts.proposals import Proposer, deltas_between, kept_exactly, kept_in_rounds, moved
-from aqe_engine.network.hosts.pyramid import upright_iou
-from aqe_engine.network.hosts.retinanet import RetinaNet
-from aqe_engine.network.weights import build_network, fold_batch_norm, with_spare_outputs
-from aqe_engine.search.onnx_runner import OnnxRunner
+from aqe_engine.network.paper.proposals import (
+    RegionProposalNetwork,
+    apply_deltas,
+    deltas_between,
+    greedy_nms,
+    parallel_nms,
+)
+from aqe_engine.network.paper.pyramid import upright_iou
+from aqe_engine.network.paper.retinanet import RetinaNet
+from aqe_engine.network.paper.two_stage import pool_rotated, pool_upright
+from aqe_engine.network.weights import build_network, fold_batch_norm, with_auxiliary_outputs
+from aqe_engine.onnx_session import open_session
 from aqe_training.config import LossConfig
 from aqe_training.crops.batch import Batch
-from aqe_training.objectives.matching import draw, envelopes, match_anchors, match_regions
-from aqe_training.objectives.two_stage import class_loss
+from aqe_training.paper.matching import draw, envelopes, match_anchors, match_regions
+from aqe_training.paper.objectives import class_loss
 from aqe_training.training import objective_for
 from support.toy import SMALL
 
@@ -40,7 +47,8 @@ def card_of(host, angle="aqe"):
 
 def batch_of(boxes, checked=(True, True), size=96):
     """Two crops, with every object in the second and of the first class."""
-    boxes, coverage = torch.tensor(boxes).reshape(-1, 5), torch.tensor(checked).expand(2, size // 8, size // 8, 2)
+    boxes = torch.tensor(boxes).reshape(-1, 5)
+    coverage = torch.tensor(checked).expand(2, size // 8, size // 8, 2)
     labels = torch.zeros(len(boxes), dtype=torch.long)
     return Batch(255 * torch.rand(2, size, size, 3), boxes, labels, labels + 1, coverage)
 
@@ -57,12 +65,13 @@ def test_upright_iou_is_torchvisions():
 
 def test_deltas_lead_from_an_anchor_to_its_box():
     anchors, boxes = random_upright(2, 20)
-    torch.testing.assert_close(moved(anchors, deltas_between(anchors, boxes)), boxes)
+    torch.testing.assert_close(apply_deltas(anchors, deltas_between(anchors, boxes)), boxes)
 
 
 def test_suppression_in_rounds_keeps_what_greedy_suppression_keeps_and_little_more():
     boxes = random_upright(3, 400)
-    exact, quick = kept_exactly(boxes), kept_in_rounds(boxes)
+    exact = greedy_nms(boxes)
+    quick = parallel_nms(boxes)
     assert exact.sum() < 800
     assert quick[exact].all()
     assert quick.sum() <= 1.02 * exact.sum()
@@ -88,7 +97,7 @@ def test_pooling_reads_the_right_places_of_the_right_level():
     assert pool_rotated(levels, overhanging)[:, :, 2].flatten().tolist() == approx([4] * 98, abs=1e-3)
 
 
-@pytest.mark.parametrize("layout", [Proposer.anchors, RetinaNet.anchors])
+@pytest.mark.parametrize("layout", [RegionProposalNetwork.anchors, RetinaNet.anchors])
 def test_matching_near_anchors_finds_what_comparing_all_would(layout):
     batch = batch_of(BOXES)
     anchors = torch.cat(layout.on([torch.zeros(1, 1, *[math.ceil(96 / stride)] * 2) for stride in layout.strides]))
@@ -143,8 +152,9 @@ def test_every_head_trains_on_every_host_in_16_bits(host, angle, monkeypatch):
             return pool(*arguments)
 
     monkeypatch.setattr(MultiScaleRoIAlign, "forward", pool_with_own_scalars)
-    card, config = card_of(host, angle), LossConfig(auxiliary=("regression",))
-    objective = objective_for(build_network(card, spare=1), config)
+    card = card_of(host, angle)
+    config = LossConfig(auxiliary=("regression",))
+    objective = objective_for(build_network(card, auxiliary=1), config)
     batch = batch_of(BOXES)
     # A tensor made without naming its device lands on `meta` and fails, as it would beside those on a GPU.
     with torch.autocast("cpu", torch.bfloat16), torch.device("meta"):
@@ -158,9 +168,10 @@ def test_every_head_trains_on_every_host_in_16_bits(host, angle, monkeypatch):
 @pytest.mark.parametrize("host", HOSTS)
 @torch.no_grad()
 def test_dropping_auxiliary_branches_changes_no_box(host):
-    card, pixels = card_of(host), batch_of([]).pixels
-    wide = build_network(card, spare=181).eval()
-    narrow = with_spare_outputs(wide, card, 0).eval()
+    card = card_of(host)
+    pixels = batch_of([]).pixels
+    wide = build_network(card, auxiliary=181).eval()
+    narrow = with_auxiliary_outputs(wide, card, 0).eval()
     assert narrow(pixels).codes.shape[2] == 6
     expected, found = (each.select(each(pixels), torch.tensor(0.0)) for each in (wide, narrow))
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
@@ -173,16 +184,21 @@ def test_half_precision_weights_leave_places_in_single_precision(host):
     fold_batch_norm(network)
     prediction = network.half()(F.pad(batch_of([]).pixels, (0, 0, 0, 32)).byte())
     assert prediction.references.dtype == torch.float32
-    assert network.select(prediction, torch.tensor(0.0)).isfinite().all()
+    assert network.select(prediction, torch.tensor(0.0)).packed().isfinite().all()
 
 
 @pytest.mark.parametrize(("host", "angle"), [("retinanet", "aqe"), ("dense", "csl")])
 @torch.no_grad()
-def test_the_onnx_graph_is_right_at_other_sizes_than_it_was_traced_at(host, angle, tmp_path):
+def test_the_onnx_graph_is_right_at_any_size_and_holds_no_source_paths(host, angle, tmp_path):
     network = build_network(card_of(host, angle)).eval()
     export_onnx(network, tmp_path / "network.onnx")
-    pixels = torch.randint(256, (3, 160, 288, 3), dtype=torch.uint8)
-    expected = network.select(network(pixels), torch.tensor(0.0)).numpy()
-    found = OnnxRunner(tmp_path / "network.onnx", 1, 1)(pixels.numpy(), 0)
-    # An untrained classifier's best bins can tie.
-    assert np.isclose(found, expected, atol=1e-3, equal_nan=True).all(1).mean() > 0.999
+    assert not re.search(rb"\.py\b|site-packages", (tmp_path / "network.onnx").read_bytes())
+    session = open_session(tmp_path / "network.onnx")
+    for size in ((3, 160, 288), (1, 32, 32)):
+        pixels = torch.randint(256, (*size, 3), dtype=torch.uint8)
+        expected = network.select(network(pixels), torch.tensor(0.0)).packed().numpy()
+        (found,) = session.run(None, {"pixels": pixels.numpy(), "min_score": np.array(0, np.float32)})
+        # An untrained classifier's best bins can tie.
+        assert np.isclose(found, expected, atol=1e-3, equal_nan=True).all(1).mean() > 0.999
+    (nothing,) = session.run(None, {"pixels": pixels.numpy(), "min_score": np.array(1, np.float32)})
+    assert nothing.shape == (0, found.shape[1])

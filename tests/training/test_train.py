@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pyogrio
 import pytest
@@ -22,14 +21,14 @@ from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import load_network
 from aqe_training.config import Config, LossConfig, read_config
 from aqe_training.crops.batch import Batch
-from aqe_training.crops.source import Crops
-from aqe_training.fitting import loop
-from aqe_training.objectives.dense import DenseObjective
+from aqe_training.training import objective_for
 from support.command import aqe, fails, succeeds
 from support.places import ROOT
 from support.toy import write_config, write_toy_set
 
-EVERY_STEP_SAVED = "from aqe_training.fitting import loop; loop._SECONDS_A_CHECKPOINT = -1"
+pytestmark = pytest.mark.usefixtures("without_onnx")
+
+EVERY_STEP_SAVED = "from aqe_training.fitting import checkpoint; checkpoint.INTERVAL_S = -1"
 
 
 @pytest.fixture(scope="module")
@@ -52,24 +51,6 @@ def weights(folder):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def test_the_default_head_learns_the_toy_set(command, tmp_path):
-    scores = succeeds(*command(steps=500, crops={"size_px": 64, "batch": 8}))["scores"]
-    assert scores["mAP50"] > 90 and scores["median_angle_error_deg"] < 5
-    assert open_model(tmp_path / "model").card.scores == scores
-    assert read_config(str(tmp_path / "model/config.toml")) == read_config(str(tmp_path / "model.toml"))
-    assert not (tmp_path / "model.partial").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("host", ["retinanet", "faster-rcnn", "roi-transformer"])
-def test_a_host_with_the_published_head_learns_the_toy_set_and_detects(host, command, data, tmp_path):
-    settings = {"architecture": {"host": host, "angle": "aqe"}, "loss": {"auxiliary": ["classification", "regression"]}}
-    scores = succeeds(*command(steps=400, **settings))["scores"]
-    assert scores["mAP50"] > 90 and scores["median_angle_error_deg"] < 15  # a guess would be off by 22.5
-    found = succeeds("detect", data / "val/images", "-o", tmp_path / "found.gpkg", "--model", tmp_path / "model")
-    assert sum(found["counts"].values()) == pytest.approx(36, abs=4)
 
 
 @pytest.mark.parametrize("angle", ["regression", "csl"])
@@ -107,12 +88,20 @@ def test_a_killed_run_goes_on_to_the_same_weights(command, tmp_path):
     assert weights(events[-1]["output"]) == weights(succeeds(*command("unbroken", steps=30))["output"])
 
 
-def test_a_time_budget_ends_the_run(command, tmp_path, monkeypatch):
-    steps, cut = [], Crops.batch
-    monkeypatch.setattr(Crops, "batch", lambda crops, step: steps.append(step) or cut(crops, step))
-    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 10 * len(steps)))
-    succeeds(*command(steps=None), "--minutes", 1)
-    assert "24 crops" in open_model(tmp_path / "model").card.training
+def test_a_time_budget_ends_the_run(command, tmp_path):
+    _, events = aqe(*command(steps=10**9), "--minutes", 0.005)
+    training = [event for event in events if event.get("stage") == "Training"]
+    assert training[-1]["done"] == training[-1]["total"]
+    assert f"{4 * len(training):,} crops" in open_model(tmp_path / "model").card.training
+
+
+def test_the_card_says_what_its_scores_were_measured_on(command, tmp_path):
+    scores = succeeds(*command())["scores"]
+    card = open_model(tmp_path / "model").card
+    assert card.scores == scores
+    assert card.scored_on == "36 held-out labels of bar, slab, from its validation data"
+    assert read_config(str(tmp_path / "model/config.toml")) == read_config(str(tmp_path / "model.toml"))
+    assert not (tmp_path / "model.partial").exists()
 
 
 def test_two_processes_train_one_model(command, tmp_path):
@@ -146,20 +135,23 @@ def test_a_parents_classes_keep_their_weights_by_name(host, command, tmp_path):
 def test_a_teacher_changes_what_is_learnt_and_must_be_of_the_students_kind(command):
     teacher = succeeds(*command("teacher"))["output"]
     assert weights(succeeds(*command("student", teacher=teacher))["output"]) != weights(teacher)
+    succeeds(*command("with auxiliary", teacher=teacher, loss={"auxiliary": ["regression"]}))
     assert "dense networks" in fails(*command(teacher=teacher, architecture={"host": "retinanet"}))
 
 
 def test_a_student_is_pulled_to_its_teachers_scores_and_boxes_but_not_to_its_sigma(command):
     teacher = load_network(open_model(Path(succeeds(*command("teacher"))["output"])))
-    student, none = copy.deepcopy(teacher), torch.zeros(0, dtype=torch.long)
+    student = copy.deepcopy(teacher)
+    none = torch.zeros(0, dtype=torch.long)
     for head in student.heads:
         head.classes.bias.data += torch.tensor([2, -2])
         head.box.bias.data += 1
     unchecked = Batch(255 * torch.rand(1, 96, 96, 3), torch.zeros(0, 5), none, none, torch.zeros(1, 12, 12, 2).bool())
-    DenseObjective(student, LossConfig(), teacher)(unchecked).backward()
+    objective_for(student, LossConfig(), teacher)(unchecked).backward()
     head = student.heads[0]
     assert head.classes.bias.grad.sign().tolist() == [1, -1]
-    assert head.box.bias.grad.sign().tolist() == [1] * 7 + [0]
+    assert (student.code.take(head.box.bias.grad, "offset", "size", "aspect", "angle") > 0).all()
+    assert student.code.take(head.box.bias.grad, "sigma") == 0
 
 
 @pytest.mark.parametrize("boxes", [0, 1])
@@ -266,6 +258,29 @@ def test_a_wrong_setting_is_named(changes, cause, command):
     assert cause in fails(*command(**changes))
 
 
+BAD_CONFIGS = {
+    "nested arrays": (b"steps = " + b"[" * 5000 + b"]" * 5000, "not a valid training config"),
+    "nested tables": (b"crops = " + b"{a = " * 5000 + b"1" + b"}" * 5000, "not a valid training config"),
+    "a dotted key": (b"a." * 20_000 + b"a = 1", "not a valid training config"),
+    "a number of many digits": (b"steps = " + b"9" * 5000, "not a valid training config"),
+    "too many steps": (b"steps = " + b"9" * 400, "steps"),
+    "a vast seed": (b"seed = 99999999999999999999", "seed"),
+    "infinity": (b"crops.memory_gb = inf", "memory_gb"),
+    "not a number": (b"optimiser.rate = nan", "rate"),
+    "a reversed range": (b"crops.scale = [1.7, 0.5]", "scale"),
+    "a vanishing scale": (b"crops.scale = [1e-30, 1]", "scale"),
+    "UTF-16": ("steps = 3".encode("utf-16"), "UTF-8"),
+    "another file": (bytes(10**6), "too large"),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), BAD_CONFIGS.values(), ids=BAD_CONFIGS)
+def test_a_bad_config_file_is_named_with_the_cause(content, cause, data, tmp_path):
+    (tmp_path / "bad.toml").write_bytes(content)
+    message = fails("train", data, "-o", tmp_path / "model", "--config", tmp_path / "bad.toml")
+    assert cause in message.partition("bad.toml")[2]
+
+
 def test_supplied_configs_are_found_by_name(data, tmp_path):
     names = fails("train", data, "-o", tmp_path / "model", "--config", "nothing").split(": ")[-1].strip(".").split(", ")
     hosts = {read_config(name).architecture.host for name in names}
@@ -274,7 +289,8 @@ def test_supplied_configs_are_found_by_name(data, tmp_path):
 
 
 def test_the_manual_lists_every_setting():
-    manual, tables = (ROOT / "docs/training.md").read_text(), {"architecture", "crops", "optimiser", "loss"}
+    manual = (ROOT / "docs/training.md").read_text()
+    tables = {"architecture", "crops", "optimiser", "loss"}
     keys = {key for part in (Config(), *(getattr(Config(), name) for name in tables)) for key in part.__struct_fields__}
     retrainings_own = {"corrected", "added"}
     assert not [key for key in keys - tables - retrainings_own if f"`{key}`" not in manual]

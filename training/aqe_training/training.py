@@ -1,23 +1,25 @@
 """Training a model on labelled data, from ImageNet weights or from a parent."""
 
+import functools
 import hashlib
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import torch
 from msgspec.structs import replace
-from torch import nn
 
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, ObjectClass, Parent, class_key, write_card
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import CARD, Model, open_model
+from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
-from aqe_engine.network.hosts.retinanet import RetinaNet
-from aqe_engine.network.hosts.two_stage import TwoStageDetector
-from aqe_engine.network.weights import build_network, fold_batch_norm, load_network, with_spare_outputs
+from aqe_engine.network.paper.retinanet import RetinaNet
+from aqe_engine.network.paper.two_stage import TwoStageDetector
+from aqe_engine.network.weights import build_network, fold_batch_norm, load_network, with_auxiliary_outputs
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
@@ -26,43 +28,45 @@ from aqe_training.crops.source import Crops
 from aqe_training.evaluation import evaluate
 from aqe_training.evaluation.calibration import MIN_HITS, calibrated
 from aqe_training.fitting.checkpoint import Checkpoint
-from aqe_training.fitting.description import length_limits_m, suited_gsd_m
-from aqe_training.fitting.destination import refuse_existing_model
-from aqe_training.fitting.devices import Team
-from aqe_training.fitting.finish import write_model
-from aqe_training.fitting.loop import Fitted, fit
+from aqe_training.fitting.devices import Replica
+from aqe_training.fitting.loop import Fitted, Objective, fit
 from aqe_training.labels.split import hold_out
-from aqe_training.objectives.dense import DenseObjective
-from aqe_training.objectives.published import AUXILIARY_WIDTHS
-from aqe_training.objectives.retinanet import RetinaObjective
-from aqe_training.objectives.two_stage import TwoStageObjective
+from aqe_training.losses.dense import DenseObjective
+from aqe_training.output.card import length_limits_m, scored_on, suited_gsd_m
+from aqe_training.output.destination import refuse_existing_model
+from aqe_training.output.folder import write_model
+from aqe_training.paper.box_losses import AUXILIARY_WIDTHS, box_loss
+from aqe_training.paper.objectives import RetinaObjective, TwoStageObjective
 from aqe_training.sample import LabelSet, Sample
 
 MIN_BOXES = 5
 
 
-def train(data: LabelSet, output: Path, config: Config, team: Team, report: Reporter) -> Model | None:
+def train(data: LabelSet, output: Path, config: Config, replica: Replica, report: Reporter) -> Model | None:
     """Train, calibrate on held-out data and write the model. Under `torchrun`, only the first process returns it.
 
     A run that was stopped goes on from its checkpoint when it is started again with the same data and settings.
     """
     samples, held_out = split(data, config.seed)
     card = new_card(output.resolve().name, data.classes, samples, config)
-    crops = Crops(samples, card, config.crops, team.device, config.seed * team.size + team.rank)
+    crops = Crops(samples, card, config.crops, replica.device, config.seed * replica.world_size + replica.rank)
     partial = Path(f"{output.resolve()}.partial")
     report.progress("Preparing", 0, 1)
-    fitted = fit_network(card, crops, config, team, report, partial)
-    if team.rank:
+    fitted = fit_network(card, crops, config, replica, report, partial)
+    if replica.rank:
         return None
 
-    crops_seen = fitted.steps * config.crops.batch * team.size
-    start = card.parent.name if card.parent else "ImageNet weights" if config.imagenet else "random weights"
-    story = f"From {start}: {crops_seen:,} crops of {config.crops.size_px} px, cut from {len(samples):,} images."
+    crops_seen = fitted.steps * config.crops.batch * replica.world_size
+    fresh = "ImageNet weights" if config.imagenet else "random weights"
+    start = card.parent.name if card.parent else fresh
+    history = f"From {start}: {crops_seen:,} crops of {config.crops.size_px} px, cut from {len(samples):,} images."
     with staged(output) as folder:
-        model = write_model(fitted.network, replace(card, training=story), folder, samples, report)
+        model = write_model(fitted.network, replace(card, training=history), folder, samples, report)
         if held_out:
-            evaluation = evaluate(model, held_out, Options(device=team.device.type), report)  # type: ignore[arg-type]
-            write_card(card := calibrated(model.card, evaluation), folder / CARD)
+            evaluation = evaluate(model, held_out, Options(device=replica.device.type), report)  # type: ignore[arg-type]
+            source = "its validation data" if data.val else "the data that it was trained on"
+            card = replace(calibrated(model.card, evaluation), scored_on=scored_on(evaluation, source))
+            write_card(card, folder / CARD)
             if card.architecture.has_sigma and card.sigma_scale == model.card.sigma_scale:
                 report.warning(f"Sigma is not calibrated: the model finds fewer than {MIN_HITS} held-out objects.")
         else:
@@ -89,16 +93,20 @@ def _identity(sample: Sample) -> tuple[Path, str]:
     return Path(sample.path).resolve(), sample.name
 
 
-def fit_network(card: Card, crops: Crops, config: Config, team: Team, report: Reporter, workspace: Path) -> Fitted:
-    """Train the card's network, with a checkpoint in `workspace`. Auxiliary branches are dropped from the result."""
+def fit_network(
+    card: Card, crops: Crops, config: Config, replica: Replica, report: Reporter, workspace: Path
+) -> Fitted[Detector]:
+    """Train the card's network, with a checkpoint in `workspace`. Auxiliary heads are dropped from the result."""
     torch.manual_seed(config.seed)
-    network = _from_parent(card, find_model(config.parent)) if config.parent else _from_nothing(card, config)
-    if spare := sum(AUXILIARY_WIDTHS[name] for name in config.loss.auxiliary):
-        network = with_spare_outputs(network, card, spare)
-    objective = objective_for(network, config.loss, _teacher(config, card, team))
+    network = _from_parent(card, find_model(config.parent)) if config.parent else _from_scratch(card, config)
+    if auxiliary := sum(AUXILIARY_WIDTHS[name] for name in config.loss.auxiliary):
+        network = with_auxiliary_outputs(network, card, auxiliary)
+    objective = objective_for(network, config.loss, _teacher(config, card, replica))
     checkpoint = Checkpoint(workspace / "checkpoint.safetensors", fingerprint(crops.samples, card, config))
-    fitted = fit(objective, crops, config, team, report, checkpoint)
-    return fitted._replace(network=with_spare_outputs(fitted.network, card, 0)) if spare else fitted
+    fitted = fit(objective, crops, config, replica, report, checkpoint)
+    if auxiliary:
+        fitted.network = with_auxiliary_outputs(fitted.network, card, 0)
+    return fitted
 
 
 def new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config: Config) -> Card:
@@ -125,7 +133,7 @@ def new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config:
     )
 
 
-def _from_nothing(card: Card, config: Config) -> Detector:
+def _from_scratch(card: Card, config: Config) -> Detector:
     try:
         return build_network(card, imagenet=config.imagenet)
     except (RuntimeError, OSError) as error:
@@ -137,26 +145,29 @@ def _from_nothing(card: Card, config: Config) -> Detector:
 
 def _from_parent(card: Card, parent: Model) -> Detector:
     """Return the parent's network with the card's classes: those that it knew, matched by name, keep their weights."""
-    network, state = build_network(card), load_network(parent).state_dict()
+    network = build_network(card)
+    state = load_network(parent).state_dict()
     known = {class_key(name): label for label, name in enumerate(parent.card.names)}
     for key, fresh in network.state_dict().items():
         if key.rsplit(".", 2)[-2] == "classes":
-            old, new = state[key].chunk(len(parent.card.names)), fresh.chunk(len(card.names))
+            old = state[key].chunk(len(parent.card.names))
+            new = fresh.chunk(len(card.names))
             pairs = zip(map(class_key, card.names), new, strict=True)
             state[key] = torch.cat([old[known[name]] if name in known else rows for name, rows in pairs])
     network.load_state_dict(state)
     return network
 
 
-def objective_for(network: Detector, config: LossConfig, teacher: Detector | None = None) -> nn.Module:
+def objective_for(network: Detector, config: LossConfig, teacher: Detector | None = None) -> Objective:
     if isinstance(network, RetinaNet):
         return RetinaObjective(network, config)
     if isinstance(network, TwoStageDetector):
         return TwoStageObjective(network, config)
-    return DenseObjective(network, config, teacher)
+    dense = cast(DenseDetector, network)
+    return DenseObjective(dense, functools.partial(box_loss, dense.code, config=config), teacher)
 
 
-def _teacher(config: Config, card: Card, team: Team) -> Detector | None:
+def _teacher(config: Config, card: Card, replica: Replica) -> Detector | None:
     if not config.teacher:
         return None
     model = find_model(config.teacher)
@@ -169,7 +180,7 @@ def _teacher(config: Config, card: Card, team: Team) -> Detector | None:
             raise AqeError("A teacher and its student must be dense networks with the calibrated head, not retrained.")
     teacher = load_network(model)
     fold_batch_norm(teacher)
-    return teacher.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return teacher.to(replica.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def fingerprint(samples: Sequence[Sample], *settings: object) -> str:

@@ -1,4 +1,4 @@
-"""A retrained network: the original, untouched, and branches on its backbone that answer for the classes taught."""
+"""A retrained network: the original, untouched, and branches on its backbone that answer for the classes retrained."""
 
 import copy
 import itertools
@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from aqe_engine.models.card import Architecture
+from aqe_engine.network.codes import Code
 from aqe_engine.network.dense import DenseDetector, Head, predict
-from aqe_engine.network.detector import BoxCode, Prediction
+from aqe_engine.network.detector import Prediction
 
 CORRECTED = "corrected"
 _NEVER = -30.0  # a logit that no minimum score reaches
@@ -21,7 +22,8 @@ class Branch(nn.Module):
 
     def __init__(self, neck: nn.Module, heads: nn.ModuleList) -> None:
         super().__init__()
-        self.neck, self.heads = neck, heads
+        self.neck = neck
+        self.heads = heads
 
     def forward(self, features: Sequence[Tensor]) -> Prediction:
         return predict(self.heads, self.neck(features))
@@ -39,10 +41,11 @@ class BranchedDetector(DenseDetector):
 
     is_corrected: Tensor
 
-    def __init__(self, architecture: Architecture, classes: int, code: BoxCode) -> None:
+    def __init__(self, architecture: Architecture, classes: int, code: Code) -> None:
         original = classes - sum(architecture.added)
         super().__init__(architecture, original, code)
-        self._classes, self._labels = classes, branch_labels(architecture, classes)
+        self._classes = classes
+        self._labels = branch_labels(architecture, classes)
         self.branches = nn.ModuleDict()
         for name, labels in self._labels.items():
             heads = (Head(width, architecture.class_kernel, len(labels), code.width) for width in architecture.widths)
@@ -56,7 +59,8 @@ class BranchedDetector(DenseDetector):
         parts += [self._among_all(branch(features), self._labels[name]) for name, branch in self.branches.items()]
         if CORRECTED in self.branches:
             # Both score all the original classes, so that a cell still gives one class. Each keeps the rows it answers.
-            parts[:2] = _silenced(parts[0], self.is_corrected), _silenced(parts[1], ~self.is_corrected)
+            parts[0] = _silenced(parts[0], self.is_corrected)
+            parts[1] = _silenced(parts[1], ~self.is_corrected)
         return Prediction(*(torch.cat(rows, 1) for rows in zip(*parts, strict=True)))
 
     def _among_all(self, part: Prediction, labels: range) -> Prediction:

@@ -1,65 +1,84 @@
-"""The one angle module: the box code that an architecture asks for, and what a host may wrap round it."""
+"""Box codes: how a network's outputs spell a box and the spread of its angle. docs/method.md gives the equations."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from aqe_engine.models.card import Architecture
-from aqe_engine.network.calibrated import CalibratedCode
-from aqe_engine.network.detector import BoxCode
-from aqe_engine.network.published import AqeCode, CslCode, RegressionCode
+from aqe_engine.geometry.boxes import THETA, H, W
+from aqe_engine.network.detector import MAX_LOG_SIDE
 
-
-def box_code(architecture: Architecture) -> BoxCode:
-    match architecture.angle:
-        case "calibrated":
-            return CalibratedCode()
-        case "aqe":
-            return AqeCode(architecture.resolution_deg)
-        case "csl":
-            return CslCode(architecture.resolution_deg)
-        case "regression":
-            return RegressionCode()
+MIN_SIGMA_RAD = 0.004
+SCALE = 2
+"""The column of a reference that follows its centre: the length in pixels that its row's code is measured in."""
 
 
-@dataclass
-class Widened:
-    """A code followed by `spare` numbers that only training reads: the outputs of auxiliary branches."""
+class Code(ABC):
+    """A row of numbers in named parts. It has a part `sigma` only if it estimates the spread of its angle."""
 
-    inner: BoxCode
-    spare: int
+    def __init__(self, **part_widths: int) -> None:
+        self.part_widths = part_widths
+        self.parts: dict[str, slice] = {}
+        self.width = 0
+        for name, width in part_widths.items():
+            self.parts[name] = slice(self.width, self.width + width)
+            self.width += width
 
-    def __post_init__(self) -> None:
-        self.width = self.inner.width + self.spare
+    @abstractmethod
+    def decode(self, codes: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (..., 5) boxes and (...) sigma in radians, which is NaN if the code has none."""
+
+    @abstractmethod
+    def stretch(self, aspect: Tensor) -> Tensor:
+        """Return the (..., width) code for the sides of an upright box with this ln(w / h) and the reference's area."""
+
+    def take(self, codes: Tensor, *names: str) -> Tensor:
+        """Return the named parts of (..., width) codes, side by side."""
+        return torch.cat([codes[..., self.parts[name]] for name in names], -1)
+
+    def assemble(self, **given: Tensor) -> Tensor:
+        """Return (..., width) codes with the given parts, and zeros in all others."""
+        like = next(iter(given.values()))
+        zeros = {name: like.new_zeros(*like.shape[:-1], width) for name, width in self.part_widths.items()}
+        return torch.cat(list((zeros | given).values()), -1)
+
+
+class CalibratedCode(Code):
+    """The default: the same for both spellings of a box, with no seam in the angle, and a sigma that is true."""
+
+    def __init__(self) -> None:
+        super().__init__(offset=2, size=1, aspect=2, angle=2, sigma=1)
 
     def decode(self, codes: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
-        return self.inner.decode(codes[..., : self.inner.width], references)
+        x, y, scale = references.unbind(-1)
+        dx, dy = self.take(codes, "offset").unbind(-1)
+        size = self.take(codes, "size").squeeze(-1)
+        ex, ey = self.take(codes, "aspect").unbind(-1)
+        fx, fy = self.take(codes, "angle").unbind(-1)
+        sigma = self.take(codes, "sigma").squeeze(-1).sigmoid() + MIN_SIGMA_RAD
+
+        theta = torch.atan2(fy, fx) / 4
+        # Detached, or the gradient of the box's shape would turn its frame.
+        aspect = ex * torch.cos(2 * theta.detach()) + ey * torch.sin(2 * theta.detach())
+        w = scale * (size + aspect / 2).clamp(-MAX_LOG_SIDE, MAX_LOG_SIDE).exp()
+        h = scale * (size - aspect / 2).clamp(-MAX_LOG_SIDE, MAX_LOG_SIDE).exp()
+        return torch.stack([x + scale * dx, y + scale * dy, w, h, theta], -1), sigma
 
     def stretch(self, aspect: Tensor) -> Tensor:
-        return F.pad(self.inner.stretch(aspect), (0, self.spare))
+        upright = torch.stack([torch.ones_like(aspect), torch.zeros_like(aspect)], -1)
+        return self.assemble(aspect=aspect[..., None] * upright, angle=upright)
+
+    def encode_shape(self, boxes: Tensor, references: Tensor) -> dict[str, Tensor]:
+        """Return the targets for the parts that give a box's shape."""
+        w = boxes[..., W]
+        h = boxes[..., H]
+        theta = boxes[..., THETA]
+        return {
+            "size": torch.log(torch.sqrt(w * h) / references[..., SCALE])[..., None],
+            "aspect": torch.log(w / h)[..., None] * _direction(2 * theta),
+            "angle": _direction(4 * theta),
+        }
 
 
-@dataclass
-class Turned:
-    """A code in the frame of a proposal. Its references have a fourth number, the proposal's angle."""
-
-    inner: BoxCode
-
-    def __post_init__(self) -> None:
-        self.width = self.inner.width
-
-    def decode(self, codes: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
-        boxes, sigma = self.inner.decode(codes, references[..., :3])
-        return turned(boxes, references[..., :2], references[..., 3]), sigma
-
-    def stretch(self, aspect: Tensor) -> Tensor:
-        return self.inner.stretch(aspect)
-
-
-def turned(boxes: Tensor, pivots: Tensor, angle_rad: Tensor) -> Tensor:
-    """Return each box turned about its pivot."""
-    (dx, dy), cos, sin = (boxes[..., :2] - pivots).unbind(-1), angle_rad.cos(), angle_rad.sin()
-    centres = pivots + torch.stack([dx * cos - dy * sin, dx * sin + dy * cos], -1)
-    return torch.cat([centres, boxes[..., 2:4], boxes[..., 4:] + angle_rad[..., None]], -1)
+def _direction(angle_rad: Tensor) -> Tensor:
+    return torch.stack([angle_rad.cos(), angle_rad.sin()], -1)

@@ -9,19 +9,20 @@ from torch.nn import functional as F
 
 from aqe_engine.models.card import Architecture
 from aqe_engine.network.backbone import create_backbone
-from aqe_engine.network.detector import PRIOR_LOGIT, BoxCode, Detector, Prediction, cell_references
+from aqe_engine.network.codes import Code
+from aqe_engine.network.detector import PRIOR_LOGIT, Detector, Prediction, cell_references
 
 STRIDES = (8, 16, 32)
 
 
-def unit(inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Sequential:
+def conv_bn_relu(inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(OrderedDict(conv=conv, bn=nn.BatchNorm2d(outputs), act=nn.ReLU(inplace=True)))
 
 
 class Block(nn.Sequential):
     def __init__(self, width: int, units: int) -> None:
-        super().__init__(*(unit(width, width, 3) for _ in range(units)))
+        super().__init__(*(conv_bn_relu(width, width, 3) for _ in range(units)))
 
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
@@ -32,11 +33,11 @@ class Neck(nn.Module):
 
     def __init__(self, inputs: Sequence[int], widths: Sequence[int], units: Sequence[int]) -> None:
         super().__init__()
-        self.lateral = nn.ModuleList(map(unit, inputs, widths))
-        self.context = unit(4 * widths[2], widths[2])
-        self.up = nn.ModuleList(unit(widths[i + 1], widths[i]) for i in range(2))
+        self.lateral = nn.ModuleList(map(conv_bn_relu, inputs, widths))
+        self.context = conv_bn_relu(4 * widths[2], widths[2])
+        self.up = nn.ModuleList(conv_bn_relu(widths[i + 1], widths[i]) for i in range(2))
         self.top_down = nn.ModuleList(map(Block, widths, units))
-        self.down = nn.ModuleList(unit(widths[i], widths[i + 1], 3, 2) for i in range(2))
+        self.down = nn.ModuleList(conv_bn_relu(widths[i], widths[i + 1], 3, 2) for i in range(2))
         self.bottom_up = nn.ModuleList(map(Block, widths[1:], units[1:]))
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
@@ -67,9 +68,9 @@ class Projection(nn.Conv2d):
 class Head(nn.Module):
     def __init__(self, width: int, class_kernel: int, classes: int, code_width: int) -> None:
         super().__init__()
-        self.class_tower = unit(width, width, class_kernel)
+        self.class_tower = conv_bn_relu(width, width, class_kernel)
         self.classes = Projection(width, classes, PRIOR_LOGIT)
-        self.box_tower = unit(width, width, 3)
+        self.box_tower = conv_bn_relu(width, width, 3)
         self.box = Projection(width, code_width)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,7 +85,9 @@ def predict(heads: nn.ModuleList, levels: Sequence[Tensor]) -> Prediction:
 
 
 class DenseDetector(Detector):
-    def __init__(self, architecture: Architecture, classes: int, code: BoxCode, *, imagenet: bool = False) -> None:
+    code: Code
+
+    def __init__(self, architecture: Architecture, classes: int, code: Code, *, imagenet: bool = False) -> None:
         super().__init__()
         self.code = code
         self.backbone, inputs = create_backbone(architecture.backbone, STRIDES, imagenet)

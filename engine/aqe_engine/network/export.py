@@ -1,15 +1,19 @@
 """The ONNX form of a network, decoding included."""
 
 import copy
+import logging
 import warnings
 from pathlib import Path
 
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from aqe_engine.network.detector import Detector
 from aqe_engine.network.weights import fold_batch_norm
 from aqe_engine.staging import staged
+
+logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # its advice is for whoever writes the network
 
 
 class _Candidates(nn.Module):
@@ -23,17 +27,23 @@ class _Candidates(nn.Module):
 
 def export_onnx(network: Detector, path: Path) -> None:
     """Write a float32 graph from uint8 `pixels` and `min_score` to the `candidates` of `Detector.select`."""
-    graph = _Candidates(copy.deepcopy(network)).cpu().float().eval()
-    fold_batch_norm(graph)
-    with staged(path) as stand_in, warnings.catch_warnings(action="ignore"):
-        # The tracing exporter takes a second where the compiling one takes many, and stores no source paths.
-        torch.onnx.export(
-            graph,
-            (torch.zeros(1, 64, 96, 3, dtype=torch.uint8), torch.tensor(0.0)),
-            stand_in,
+    module = _Candidates(copy.deepcopy(network)).cpu().float().eval()
+    fold_batch_norm(module)
+    module.requires_grad_(False)
+    # The exporter takes a size of 1 for a constant, so the example has two images and two cells at the coarsest stride.
+    example = torch.zeros(2, 256, 384, 3, dtype=torch.uint8), torch.tensor(0.0)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module,
+            example,
             input_names=["pixels", "min_score"],
             output_names=["candidates"],
-            dynamic_axes={"pixels": {0: "images", 1: "height", 2: "width"}, "candidates": {0: "rows"}},
+            dynamic_shapes=({0: "images", 1: "height", 2: "width"}, None),
             opset_version=18,
-            dynamo=False,
+            verbose=False,
         )
+    if program is None:
+        raise RuntimeError("The exporter gave no graph.")
+    ClearMetadataAndDocStringPass()(program.model)  # it holds stack traces, with the paths of this computer
+    with staged(path) as stand_in:
+        program.save(stand_in, external_data=False)

@@ -11,14 +11,15 @@ import torch
 from torch import nn
 
 from aqe_engine.errors import AqeError
-from aqe_engine.models.card import Card
+from aqe_engine.models.card import Architecture, Card
 from aqe_engine.models.folder import Model
 from aqe_engine.network.branched import BranchedDetector
-from aqe_engine.network.codes import Widened, box_code
+from aqe_engine.network.codes import CalibratedCode, Code
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
-from aqe_engine.network.hosts.retinanet import RetinaNet
-from aqe_engine.network.hosts.two_stage import TwoStageDetector
+from aqe_engine.network.paper.codes import AqeCode, CslCode, RegressionCode, WithAuxiliary
+from aqe_engine.network.paper.retinanet import RetinaNet
+from aqe_engine.network.paper.two_stage import TwoStageDetector
 
 _HOSTS = {
     "dense": DenseDetector,
@@ -28,18 +29,31 @@ _HOSTS = {
 }
 
 
-def build_network(card: Card, *, imagenet: bool = False, spare: int = 0) -> Detector:
-    """Return the card's network, untrained, or with its backbone's ImageNet weights. For `spare`, see `Widened`."""
+def box_code(architecture: Architecture) -> Code:
+    match architecture.angle:
+        case "calibrated":
+            return CalibratedCode()
+        case "aqe":
+            return AqeCode(architecture.resolution_deg)
+        case "csl":
+            return CslCode(architecture.resolution_deg)
+        case "regression":
+            return RegressionCode()
+
+
+def build_network(card: Card, *, imagenet: bool = False, auxiliary: int = 0) -> Detector:
+    """Return the card's network, untrained, or with its backbone's ImageNet weights."""
     code = box_code(card.architecture)
-    code = Widened(code, spare) if spare else code
+    code = WithAuxiliary(code, auxiliary) if auxiliary else code
     if card.architecture.corrected or card.architecture.added:
         return BranchedDetector(card.architecture, len(card.classes), code)
     return _HOSTS[card.architecture.host](card.architecture, len(card.classes), code, imagenet=imagenet)
 
 
-def with_spare_outputs(network: Detector, card: Card, spare: int) -> Detector:
-    """Return a copy of the card's network with `spare` untrained outputs after each box's code, in place of any now."""
-    copy, state = build_network(card, spare=spare), network.state_dict()
+def with_auxiliary_outputs(network: Detector, card: Card, auxiliary: int) -> Detector:
+    """Return a copy of the card's network with so many untrained `auxiliary` outputs, in place of any now."""
+    copy = build_network(card, auxiliary=auxiliary)
+    state = network.state_dict()
     for name, value in copy.state_dict().items():
         shared = tuple(slice(min(sizes)) for sizes in zip(value.shape, state[name].shape, strict=True))
         value[shared] = state[name][shared].cpu()

@@ -1,5 +1,6 @@
 """`aqe retrain`, as a user runs it. The parent knows bars and slabs, and has itself been retrained to know rods."""
 
+import dataclasses
 import errno
 from pathlib import Path
 
@@ -7,7 +8,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from msgspec.structs import replace
 
 import aqe_engine
 from aqe_engine.models.card import Architecture, Card, ObjectClass, write_card
@@ -15,10 +15,11 @@ from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import build_network, load_network, save_weights
 from aqe_training.config import CropConfig
 from aqe_training.crops import source
-from aqe_training.fitting import threads
-from aqe_training.retraining import objective, teaching
+from aqe_training.retraining import fine_tuning, objectives
+from aqe_training.retraining.fine_tuning import Recipe
 from support.command import aqe, fails, succeeds
-from support.places import ROOT
+from support.models import copy_of_fast
+from support.places import ROOT, SAMPLE
 from support.repainted import GREEN, YELLOW, repainted_picture, write_repainted_set
 from support.reviews import Reviewing
 from support.toy import COLOURS, toy_picture, write_toy_set
@@ -29,16 +30,17 @@ PARENT = ROOT / "tests" / "fixtures" / "model-v1"
 @pytest.fixture(autouse=True)
 def steps(monkeypatch):
     """Make runs small, and end them by a count, so that a busy machine learns the same as an idle one."""
-    crops = CropConfig(size_px=96, batch=4, scale=(0.9, 1.1), recolour=False)
-    monkeypatch.setattr(teaching, "_RECIPE", replace(teaching._RECIPE, crops=crops, mixed_precision=False))
-    monkeypatch.setattr(threads, "_cores_granted", lambda asked: asked)
-    monkeypatch.setattr(teaching, "_EARLY_STEP", 100)
-    monkeypatch.setattr(teaching, "_MOST_REHEARSAL_CROPS", 8)
-    monkeypatch.setattr(teaching, "_LEARNING_STEPS_A_DECISION", 0)
-    monkeypatch.setattr(teaching, "_MENDING_STEPS_A_DECISION", 0)
+    small = Recipe(
+        CropConfig(size_px=96, batch=4, scale=(0.9, 1.1), recolour=False),
+        mixed_precision=False,
+        new_class_steps_a_decision=0,
+        correction_steps_a_decision=0,
+        most_replay_crops=8,
+        snapshot_step=100,
+    )
 
-    def set_to(count):
-        monkeypatch.setattr(teaching, "_FEWEST_STEPS", count)
+    def set_to(count, **changes):
+        monkeypatch.setattr(fine_tuning, "RECIPE", dataclasses.replace(small, fewest_steps=count, **changes))
 
     set_to(2)
     return set_to
@@ -69,6 +71,10 @@ def found(picture, model, name):
     return boxes[boxes["class"] == name]
 
 
+def label_lines(folder):
+    return [line for path in folder.rglob("*.txt") for line in path.read_text().splitlines()]
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
@@ -89,7 +95,44 @@ def test_a_new_class_is_learnt_and_the_others_stay_exactly_as_they_were(command,
         assert before.geom_equals_exact(after, 1e-3, align=False).all()
 
 
-def test_a_new_class_is_not_found_on_strange_ground_that_shares_its_shade(command, child, steps, tmp_path):
+def test_retraining_fast_twice_keeps_the_other_classes_exactly_in_int8(command, planks, child, tmp_path):
+    ships = write_repainted_set(tmp_path / "ships", "ship", GREEN, train=2, val=1)
+    succeeds(*command(ships, model="fast"))
+    corrected = child.rename(tmp_path / "corrected")
+    succeeds(*command(planks, model=corrected))
+
+    cars = found(SAMPLE, "fast", "small-vehicle")
+    assert len(cars) > 50
+    for model in (corrected, child):
+        assert (model / "int8.onnx").exists()
+        kept = found(SAMPLE, model, "small-vehicle")
+        assert kept.score.tolist() == cars.score.tolist()
+        assert kept.geom_equals_exact(cars, 1e-4, align=False).all()
+    before, after = (
+        aqe_engine.detect(ships / "val/images/val0.png", model=model, device="cpu", classes=["ship"], min_score=0.01)
+        for model in (corrected, child)
+    )
+    assert len(before) and before.score.tolist() == after.score.tolist()
+
+
+@pytest.mark.parametrize("fault", ["truncated", "not int8", "a layer renamed"])
+def test_a_parents_int8_file_that_does_not_fit_is_refused_before_training(fault, command, planks, child, tmp_path):
+    parent = copy_of_fast(tmp_path / "parent")
+    content = (parent / "int8.onnx").read_bytes()
+    damaged = {
+        "truncated": content[: len(content) // 2],
+        "not int8": (parent / "float32.onnx").read_bytes(),
+        "a layer renamed": content.replace(b"neck.context.conv", b"neck.strange.conv"),
+    }
+    (parent / "int8.onnx").write_bytes(damaged[fault])
+    status, events = aqe(*command(planks, model=parent))
+    assert status == 1 and "int8.onnx is damaged or does not fit" in events[-1]["message"]
+    assert not any(event.get("stage") == "Training" for event in events)
+    assert not child.exists()
+
+
+@pytest.mark.usefixtures("without_onnx")
+def test_a_new_class_is_not_found_on_other_ground_that_shares_its_shade(command, child, steps, tmp_path):
     def with_white_slabs(pixels):
         return np.where((pixels == COLOURS["slab"]).all(2, keepdims=True), np.uint8(235), pixels)
 
@@ -101,31 +144,37 @@ def test_a_new_class_is_not_found_on_strange_ground_that_shares_its_shade(comman
 
     random = np.random.default_rng(7)
     dark_slabs = np.hstack([255 - with_white_slabs(toy_picture(random)[0]) for _ in range(4)])
-    assert len(found(saved(tmp_path / "a.png", dark_slabs), child, "plank")) <= 3  # 11 without the lesson
+    assert len(found(saved(tmp_path / "a.png", dark_slabs), child, "plank")) <= 3  # 11 without hard negatives
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_a_new_branch_lies_halfway_between_its_early_and_its_last_weights(command, planks, child, steps, monkeypatch):
-    runs, fit = [], teaching.fit
-    monkeypatch.setattr(teaching, "fit", lambda *given, **named: runs.append(fit(*given, **named)) or runs[0])
-    monkeypatch.setattr(teaching, "_EARLY_STEP", 2)
-    steps(10)
+    runs = []
+    fit = fine_tuning.fit
+    monkeypatch.setattr(fine_tuning, "fit", lambda *given, **named: runs.append(fit(*given, **named)) or runs[0])
+    steps(10, snapshot_step=2)
     succeeds(*command(planks))
     branch = load_network(open_model(child)).branches["added1"]
-    early, last, written = (each.heads[0].box.weight for each in (runs[0].early, runs[0].network, branch))
+    early, last, written = (each.heads[0].box.weight for each in (runs[0].snapshot, runs[0].network, branch))
     assert (early - last).abs().max() > 1e-3
     torch.testing.assert_close(written, (early + last) / 2, atol=1e-4, rtol=1e-3)
-    assert branch.neck.context.bn.num_batches_tracked == teaching._STATISTICS_BATCHES
+    assert not torch.equal(branch.neck.context.bn.running_mean, runs[0].network.neck.context.bn.running_mean)
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_the_card_gives_the_lineage_and_inherits_the_terms(command, planks, child):
     succeeds(*command(planks))
-    parent, card = open_model(PARENT), open_model(child).card
+    parent = open_model(PARENT)
+    card = open_model(child).card
     assert (card.name, card.names) == ("child", ["bar", "slab", "rod", "plank"])
     assert (card.parent.name, card.parent.hash) == (parent.card.name, parent.hash)
     assert card.terms == parent.card.terms != ""
-    assert card.training.startswith(parent.card.training) and "plank" in card.training
+    learnt, held_out = (len(label_lines(planks / part)) for part in ("train", "val"))
+    assert card.training == f"Retrained from {parent.card.name} on {learnt} decisions about plank, in 2 steps."
+    assert card.scored_on == f"{held_out} held-out labels of plank, from the data that it was retrained on"
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_known_classes_match_in_any_spelling_and_add_no_branch(command, child, tmp_path):
     rods = write_repainted_set(tmp_path / "rods", "ROD", GREEN, val=1)
     result = succeeds(*command(rods, write_toy_set(tmp_path / "toy", val=1)))
@@ -134,8 +183,10 @@ def test_known_classes_match_in_any_spelling_and_add_no_branch(command, child, t
     assert (card.names, card.architecture.corrected, card.architecture.added) == (["bar", "slab", "rod"], (0, 1), (1,))
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_rejections_alone_weaken_false_boxes_but_keep_the_class(command, child, steps, tmp_path):
-    random, orange = np.random.default_rng(3), (240, 130, 40)
+    random = np.random.default_rng(3)
+    orange = (240, 130, 40)
     pixels, boxes = zip(*(repainted_picture(random, orange) for _ in range(4)), strict=True)
     review = Reviewing(saved(tmp_path / "reviewed.png", np.hstack(pixels[:3])), "--model", PARENT)
     for column, part in enumerate(boxes[:3]):
@@ -144,23 +195,28 @@ def test_rejections_alone_weaken_false_boxes_but_keep_the_class(command, child, 
     steps(200)
     succeeds(*command(review.path))
 
-    impostors, real = saved(tmp_path / "orange.png", pixels[3]), saved(tmp_path / "red.png", toy_picture(random)[0])
+    impostors = saved(tmp_path / "orange.png", pixels[3])
+    real = saved(tmp_path / "red.png", toy_picture(random)[0])
     assert found(impostors, child, "bar").score.sum() < found(impostors, PARENT, "bar").score.sum() / 2
     assert len(found(real, child, "bar")) == len(found(real, PARENT, "bar")) > 0
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_held_out_pictures_are_never_cropped(command, planks, monkeypatch):
-    cropped, atlas = set(), source.Atlas
+    cropped = set()
+    atlas = source.Atlas
     monkeypatch.setattr(source, "Atlas", lambda samples, *rest: cropped.update(samples) or atlas(samples, *rest))
     succeeds(*command(planks))
     assert {sample.name for sample in cropped} == {f"train{index}" for index in range(8)}
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_one_place_is_too_few_to_tell(command, tmp_path):
     result = succeeds(*command(write_toy_set(tmp_path / "one", train=1, val=0)))
     assert result["verdict"] == "too few labels"
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_a_short_limit_ends_the_run_and_progress_gives_the_time_left(command, planks, steps):
     steps(10**9)
     status, events = aqe(*command(planks), "--minutes", 0.01)
@@ -188,6 +244,7 @@ def test_a_new_class_without_checked_ground_is_refused(command, tmp_path):
     assert "No ground is checked for the new class 'thing'" in fails(*command(review.path))
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_a_model_is_never_overwritten(command, planks, child):
     succeeds(*command(planks))
     before = contents(child)
@@ -213,7 +270,7 @@ def test_a_full_disk_leaves_nothing_behind(command, planks, child, monkeypatch):
 
 
 def test_divergence_is_a_message(command, planks, child, monkeypatch):
-    monkeypatch.setattr(objective, "dense_loss", lambda prediction, *_: prediction.logits.sum() * torch.nan)
+    monkeypatch.setattr(objectives, "dense_loss", lambda prediction, *_: prediction.logits.sum() * torch.nan)
     message = fails(*command(planks))
     assert "diverged" in message and "config" not in message
     assert not child.exists()

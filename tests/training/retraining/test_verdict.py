@@ -19,12 +19,14 @@ def evaluation(labels, hits, false=(0, 0), knows=CLASSES):
     """Each argument is a count for cars and one for ships. False boxes score lower than hits."""
     boxes = np.concatenate([row_of_boxes(count, 20 + 40 * label) for label, count in enumerate(labels)])
     checked = (Checked(shapely.box(0, 0, 20_000, 200), frozenset(CLASSES)),)
-    names, window = np.repeat(CLASSES, labels), (0, 0, 20_000, 200)
+    names = np.repeat(CLASSES, labels)
+    window = (0, 0, 20_000, 200)
     sample = Sample("a", "a", "a.png", None, window, boxes, names, np.zeros(len(boxes), bool), checked)
     found = np.zeros(sum(hits) + sum(false), DETECTION)
     counts = [*hits, *false]
     found["box"] = np.concatenate([row_of_boxes(count, 20 + 40 * row) for row, count in enumerate(counts)])
-    found["label"], found["score"] = np.repeat([0, 1, 0, 1], counts), np.repeat([0.9, 0.9, 0.5, 0.5], counts)
+    found["label"] = np.repeat([0, 1, 0, 1], counts)
+    found["score"] = np.repeat([0.9, 0.9, 0.5, 0.5], counts)
     found["sigma_rad"] = 0.05
     return score([sample], [found], Card(name="m", classes=tuple(map(ObjectClass, knows))))
 
@@ -65,5 +67,6 @@ def test_the_summary_gives_the_evidence_and_names_what_got_worse():
 
 
 def test_a_figure_that_does_not_exist_is_not_shown_as_zero():
-    old, new = evaluation((0, 30), (0, 0), knows=("car",)), evaluation((0, 30), (0, 30))
+    old = evaluation((0, 30), (0, 0), knows=("car",))
+    new = evaluation((0, 30), (0, 30))
     assert compare(old, new, CLASSES).classes == [ClassChange("car", 0, None, None), ClassChange("ship", 30, None, 100)]

@@ -6,14 +6,15 @@ import click
 
 from aqe_engine.cli.console import Console, with_console
 from aqe_engine.cli.parameters import PATH, device_option
-from aqe_training.ablation.rows import TITLES
-from aqe_training.cli.parameters import config_option, read_data, val_option
+from aqe_training.cli.parameters import config_option, raster_option, read_data, val_option
+from aqe_training.paper.ablation_rows import TITLES
 
 
 @click.command()
 @click.argument("data", type=PATH)
 @click.option("-o", "--output", type=PATH, default="ablation", show_default=True, metavar="DIR", help="Keeps the runs.")
 @val_option
+@raster_option
 @config_option("faster-rcnn")
 @click.option(
     "--table", "names", type=click.Choice(list(TITLES)), multiple=True, help="Repeat for several. [default: all]"
@@ -27,6 +28,7 @@ def ablate(
     data: Path,
     output: Path,
     val: Path | None,
+    rasters: tuple[str, ...],
     config_name: str,
     names: tuple[str, ...],
     seeds: int,
@@ -45,11 +47,11 @@ def ablate(
 
     import torch
 
-    from aqe_training.ablation.runs import Runs
-    from aqe_training.ablation.tables import as_text, fill_tables
-    from aqe_training.fitting.devices import Team
+    from aqe_training.fitting.devices import Replica
+    from aqe_training.paper.ablation import Runs, as_text, fill_tables
 
-    runs = Runs(read_data(data, val, console), output, config, Team(torch.device(choose_device(device))), console)
+    replica = Replica(torch.device(choose_device(device)))
+    runs = Runs(read_data(data, val, console, rasters), output, config, replica, console)
     tables = fill_tables(runs, config, names or list(TITLES), seeds)
     spread = f"Mean ± standard deviation over {seeds} seeds." if seeds > 1 else "One seed, so the spread is unknown."
     console.result("\n\n".join([*map(as_text, tables, tables.values()), spread]), output=output, tables=tables)

@@ -6,9 +6,9 @@ import click
 
 from aqe_engine.cli.console import Console, table, with_console
 from aqe_engine.cli.parameters import PATH, device_option
-from aqe_training.cli.parameters import MINUTES, output_option
-from aqe_training.fitting.destination import refuse_existing_model
-from aqe_training.retraining.time_limit import TimeLimit
+from aqe_training.cli.parameters import MINUTES, output_option, raster_option
+from aqe_training.output.destination import refuse_existing_model
+from aqe_training.retraining.deadline import Deadline
 
 _VERDICTS = {
     "better": "The new model is better.",
@@ -20,15 +20,22 @@ _VERDICTS = {
 @click.command()
 @click.argument("data", type=PATH, nargs=-1, required=True)
 @output_option
+@raster_option
 @click.option("--model", metavar="NAME|DIR", help="The model to start from. [default: as for detect]")
 @click.option("--minutes", type=MINUTES, default=10, show_default=True, help="The time for the whole command.")
 @device_option
 @with_console
 def retrain(
-    console: Console, data: tuple[Path, ...], output: Path, model: str | None, minutes: float, device: str
+    console: Console,
+    data: tuple[Path, ...],
+    output: Path,
+    rasters: tuple[str, ...],
+    model: str | None,
+    minutes: float,
+    device: str,
 ) -> None:
     """Teach a model from reviews or labelled folders, keeping what it knows, and compare old with new."""
-    limit = TimeLimit(60 * minutes)
+    deadline = Deadline(60 * minutes)
 
     from aqe_engine.devices import choose_device, require_torch
     from aqe_engine.models.catalogue import find_model
@@ -38,11 +45,11 @@ def retrain(
     require_torch("Retraining")
     refuse_existing_model(output)
     parent = find_model(model, choose_device(device))
-    sets = [read_labels(path, console) for path in {path.resolve(): path for path in data}.values()]
+    sets = [read_labels(path, console, rasters) for path in {path.resolve(): path for path in data}.values()]
 
     from aqe_training.retraining import run
 
-    verdict, summary, classes = run.retrain(sets, parent, output, limit, parse_options({"device": device}), console)
+    verdict, summary, classes = run.retrain(sets, parent, output, deadline, parse_options({"device": device}), console)
     rows = [[("–" if cell is None else cell) for cell in each] for each in classes]
     console.result(
         f"{table([('class', 'labels', 'old AP50', 'new AP50'), *rows])}\n\n{_VERDICTS[verdict]} {summary}\n"

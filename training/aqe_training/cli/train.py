@@ -6,14 +6,15 @@ import click
 
 from aqe_engine.cli.console import Console, table, with_console
 from aqe_engine.cli.parameters import PATH, device_option
-from aqe_training.cli.parameters import MINUTES, config_option, output_option, read_data, val_option
-from aqe_training.fitting.destination import refuse_existing_model
+from aqe_training.cli.parameters import MINUTES, config_option, output_option, raster_option, read_data, val_option
+from aqe_training.output.destination import refuse_existing_model
 
 
 @click.command()
 @click.argument("data", type=PATH)
 @output_option
 @val_option
+@raster_option
 @config_option("fast")
 @click.option("--minutes", type=MINUTES, help="Stop training after this long.")
 @device_option
@@ -23,6 +24,7 @@ def train(
     data: Path,
     output: Path,
     val: Path | None,
+    rasters: tuple[str, ...],
     config_name: str,
     minutes: float | None,
     device: str,
@@ -40,11 +42,11 @@ def train(
     config = replace(config, minutes=minutes or config.minutes)
 
     from aqe_training import training
-    from aqe_training.fitting.devices import join_team
+    from aqe_training.fitting.devices import process_group
 
-    with join_team(device) as team:
-        report = Silence() if team.rank else console
-        model = training.train(read_data(data, val, report), output, config, team, report)
+    with process_group(device) as replica:
+        report = Silence() if replica.rank else console
+        model = training.train(read_data(data, val, report, rasters), output, config, replica, report)
     if model:
         scores = table((name, f"{value:.1f}") for name, value in model.card.scores.items())
         console.result(f"{scores}\nThe model is in {output}.".lstrip(), output=output, scores=model.card.scores)

@@ -11,7 +11,7 @@ import torch
 from affine import Affine
 
 from aqe_engine.devices import cores
-from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.boxes import CENTRE, Array
 from aqe_engine.models.card import Card, class_key
 from aqe_training.sample import Sample
 
@@ -27,7 +27,8 @@ class Atlas:
     def __init__(self, samples: Sequence[Sample], card: Card, device: torch.device) -> None:
         self._labels = {class_key(name): label for label, name in enumerate(card.names)}
         self.sizes = np.array([sample.window[2:] for sample in samples])
-        self.origins, (width, height) = _shelve(-(-self.sizes // COVERAGE_PX) * COVERAGE_PX)
+        self.origins, (width, height) = _pack_shelves(-(-self.sizes // COVERAGE_PX) * COVERAGE_PX)
+        self.size = (width, height)
         self.pixels = torch.zeros(height, width, 3, dtype=torch.uint8, device=device)
         self.coverage = torch.zeros(height // COVERAGE_PX, width // COVERAGE_PX, dtype=torch.int16, device=device)
 
@@ -43,29 +44,36 @@ class Atlas:
         names, spelling = np.unique(np.concatenate([sample.names for sample in samples]), return_inverse=True)
         labels = np.array([self._labels.get(class_key(name), -1) for name in names], int)[spelling]
         boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
-        is_inside = ((boxes[:, :2] >= 0) & (boxes[:, :2] < self.sizes[owners])).all(1)
-        boxes[:, :2] += self.origins[owners]
+        is_inside = ((boxes[:, CENTRE] >= 0) & (boxes[:, CENTRE] < self.sizes[owners])).all(1)
+        boxes[:, CENTRE] += self.origins[owners]
         is_known = (labels >= 0) & is_inside
-        self.boxes, self.labels, self.owners = boxes[is_known], labels[is_known], owners[is_known]
+        self.boxes = boxes[is_known]
+        self.labels = labels[is_known]
+        self.owners = owners[is_known]
         self.difficult = np.concatenate([sample.difficult for sample in samples])[is_known]
-        self.centres = shapely.STRtree(shapely.points(self.boxes[:, :2]))
+        self.centres = shapely.STRtree(shapely.points(self.boxes[:, CENTRE]))
 
 
-def _shelve(sizes: Array) -> tuple[Array, tuple[int, int]]:
+def _pack_shelves(sizes: Array) -> tuple[Array, tuple[int, int]]:
     """Pack rectangles in rows, tallest first; return their origins and the size of the whole."""
-    limit = max(sizes[:, 0].max(), math.sqrt(sizes.prod(1).sum()))
-    origins, x, top, bottom = np.zeros_like(sizes), 0, 0, 0
-    for index in np.argsort(-sizes[:, 1], kind="stable"):
+    widths, heights = sizes.T
+    limit = max(widths.max(), math.sqrt((widths * heights).sum()))
+    origins = np.zeros_like(sizes)
+    x = top = bottom = right = 0
+    for index in np.argsort(-heights, kind="stable"):
         if x >= limit:
-            x, top = 0, bottom
+            x = 0
+            top = bottom
         origins[index] = x, top
-        x, bottom = x + sizes[index, 0], max(bottom, top + sizes[index, 1])
-    return origins, (int((origins + sizes)[:, 0].max()), int(bottom))
+        x += widths[index]
+        right = max(right, x)
+        bottom = max(bottom, top + heights[index])
+    return origins, (int(right), int(bottom))
 
 
 def _coverage(sample: Sample, class_sets: dict[frozenset[str], int]) -> Array:
     """Return the number of the set of classes that each spot is checked for, adding new sets to `class_sets`."""
-    width, height = sample.window[2:]
+    _, _, width, height = sample.window
     coverage = np.zeros((math.ceil(height / COVERAGE_PX), math.ceil(width / COVERAGE_PX)), np.int16)
     for area, classes in sample.checked:
         if area.covers(shapely.box(0, 0, width, height)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.boxes import CENTRE, SIDES, THETA, Array, X, Y
 from aqe_training.config import CropConfig
 from aqe_training.crops.atlas import Atlas
 
@@ -37,9 +37,11 @@ def object_weights(atlas: Atlas) -> Array:
 
 
 def place_crops(atlas: Atlas, weights: Array, config: CropConfig, random: np.random.Generator) -> Placements:
-    count, size = config.batch, config.size_px
+    count = config.batch
+    size = config.size_px
     is_exact = random.random(count) < config.exact_share
-    scale = np.exp(random.uniform(math.log(config.scale[0]), math.log(config.scale[1]), count))
+    least, most = config.scale
+    scale = np.exp(random.uniform(math.log(least), math.log(most), count))
 
     areas = atlas.sizes.prod(1)
     sample = random.choice(len(areas), count, p=areas / areas.sum())
@@ -47,31 +49,36 @@ def place_crops(atlas: Atlas, weights: Array, config: CropConfig, random: np.ran
     if len(weights):
         is_aimed = random.random(count) >= config.uniform_share
         boxes = atlas.boxes[random.choice(len(weights), count, p=weights)]
-        anchors[is_aimed] = boxes[is_aimed, :2]
-        fitting = np.maximum(0.9 * size / boxes[:, 2:4].max(1), _SMALLEST_SCALE)
+        anchors[is_aimed] = boxes[is_aimed, CENTRE]
+        fitting = np.maximum(0.9 * size / boxes[:, SIDES].max(1), _SMALLEST_SCALE)
         scale = np.where(is_aimed, np.minimum(scale, fitting), scale)
     scale[is_exact] = 1
 
     turn = random.uniform(0, 2 * math.pi, count) * config.rotate
     is_square = is_exact | (random.random(count) < _QUARTER_TURN_SHARE)
     turn[is_square] = np.round(turn[is_square] / (math.pi / 2)) * (math.pi / 2)
-    cos, sin, flip = np.cos(turn) / scale, np.sin(turn) / scale, random.choice([-1, 1], count)
+    cos = np.cos(turn) / scale
+    sin = np.sin(turn) / scale
+    flip = random.choice([-1, 1], count)
     matrices = np.stack([cos * flip, -sin, sin * flip, cos], 1).reshape(count, 2, 2)
     centres = anchors + (matrices @ random.uniform(-_JITTER * size, _JITTER * size, (count, 2, 1)))[..., 0]
-    return Placements(centres.round().clip(0, atlas.pixels.shape[1::-1]), matrices)
+    return Placements(centres.round().clip(0, atlas.size), matrices)
 
 
 def objects_in(atlas: Atlas, placements: Placements, size_px: int, is_round: Array) -> tuple[Array, Array, Array]:
     """Return the boxes, labels and crops of the objects whose centre is in a crop, in that crop's pixels."""
     crops, objects = atlas.centres.query(shapely.box(*placements.bounds(size_px).T))
-    boxes, labels, inverse = atlas.boxes[objects], atlas.labels[objects], np.linalg.inv(placements.matrices)[crops]
-    centres = np.einsum("nij,nj->ni", inverse, boxes[:, :2] - placements.centres[crops]) + size_px / 2
-    along = np.einsum("nij,nj->ni", inverse, np.column_stack([np.cos(boxes[:, 4]), np.sin(boxes[:, 4])]))
-    sides = boxes[:, 2:4] * np.hypot(*along.T)[:, None]
-    theta = np.arctan2(along[:, 1], along[:, 0])
+    boxes = atlas.boxes[objects]
+    labels = atlas.labels[objects]
+    inverse = np.linalg.inv(placements.matrices)[crops]
+    centres = np.einsum("nij,nj->ni", inverse, boxes[:, CENTRE] - placements.centres[crops]) + size_px / 2
+    along = np.einsum("nij,nj->ni", inverse, np.column_stack([np.cos(boxes[:, THETA]), np.sin(boxes[:, THETA])]))
+    sides = boxes[:, SIDES] * np.hypot(*along.T)[:, None]
+    theta = np.arctan2(along[:, Y], along[:, X])
 
     # A circle's box has no direction to turn with.
     is_circle = is_round[labels] & (sides.max(1) < _NEAR_SQUARE * sides.min(1))
-    sides[is_circle], theta[is_circle] = sides[is_circle].mean(1, keepdims=True), 0
+    sides[is_circle] = sides[is_circle].mean(1, keepdims=True)
+    theta[is_circle] = 0
     is_kept = ((centres >= 0) & (centres < size_px)).all(1) & (sides.max(1) > _MIN_LENGTH_PX)
     return np.column_stack([centres, sides.clip(1), theta])[is_kept], labels[is_kept], crops[is_kept]

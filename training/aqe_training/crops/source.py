@@ -32,7 +32,7 @@ class Crops:
 
     def __post_init__(self) -> None:
         self._areas = np.array([sample.window[2] * sample.window[3] for sample in self.samples])
-        self.steps_an_epoch = self._areas.sum() / (self.config.batch * self.config.size_px**2)
+        self.steps_an_epoch = float(self._areas.sum()) / (self.config.batch * self.config.size_px**2)
         self._held_share = self.config.memory_gb * 1e9 / (_BYTES_A_PIXEL * self._areas.sum())
         self._is_round = np.array([each.round for each in self.card.classes])
         self._held: tuple[int, int] | None = None
@@ -46,26 +46,29 @@ class Crops:
         if self.config.recolour:
             pixels = recoloured(pixels, random)
         objects = objects_in(self._atlas, placements, self.config.size_px, self._is_round)
-        boxes, labels, images = (upload(part, self.device) for part in objects)
+        boxes, labels, images = (upload(each, self.device) for each in objects)
         return Batch((255 * pixels).permute(0, 2, 3, 1).contiguous(), boxes, labels, images, self._checked(placements))
 
     def _hold(self, step: int) -> None:
         steps_an_atlas = max(1, int(_EPOCHS_AN_ATLAS * self.steps_an_epoch * self._held_share))
         # Data that fits is laid out alike under every seed, so that runs can share it by changing `seed`.
-        turn = (0, 0) if self._held_share >= 1 else (self.seed, step // steps_an_atlas)
-        if turn != self._held:
-            order = np.random.default_rng([*turn, 1]).permutation(len(self.samples))
+        part = (0, 0) if self._held_share >= 1 else (self.seed, step // steps_an_atlas)
+        if part != self._held:
+            order = np.random.default_rng([*part, 1]).permutation(len(self.samples))
             count = max(1, int((self._areas[order].cumsum() <= self._held_share * self._areas.sum()).sum()))
             self.__dict__.pop("_atlas", None)  # free the old one first
             self._atlas = Atlas([self.samples[index] for index in order[:count].tolist()], self.card, self.device)
-            self._weights, self._held = object_weights(self._atlas), turn
+            self._weights = object_weights(self._atlas)
+            self._held = part
 
     def _resample(self, placements: Placements) -> Tensor:
         """Return (N, 3, S, S) crops from 0 to 1. Only the window under each is ever converted to float."""
-        size, atlas = self.config.size_px, self._atlas.pixels
+        size = self.config.size_px
+        atlas = self._atlas.pixels
         bounds = placements.bounds(size)
-        starts = np.floor(bounds[:, :2] - 1).clip(0).astype(int)
-        ends = np.minimum(np.ceil(bounds[:, 2:] + 1), atlas.shape[1::-1]).astype(int)
+        top_left, bottom_right = np.hsplit(bounds, 2)
+        starts = np.floor(top_left - 1).clip(0).astype(int)
+        ends = np.minimum(np.ceil(bottom_right + 1), self._atlas.size).astype(int)
         half = (ends - starts) / 2
         in_window = Placements((placements.centres - starts) / half - 1, placements.matrices / half[..., None])
         grids = self._grid(in_window, size, 1)
@@ -79,13 +82,14 @@ class Crops:
         coverage = self._atlas.coverage
         grid = self._grid(placements, self.config.size_px, CHECKED_STRIDE_PX)
         column, row = (grid / COVERAGE_PX).floor().long().unbind(-1)
-        at_row, at_column = row.clamp(0, coverage.shape[0] - 1), column.clamp(0, coverage.shape[1] - 1)
+        at_row = row.clamp(0, coverage.shape[0] - 1)
+        at_column = column.clamp(0, coverage.shape[1] - 1)
         return self._atlas.checked_classes[
             coverage[at_row, at_column].long() * ((row == at_row) & (column == at_column))
         ]
 
     def _grid(self, placements: Placements, size: int, stride: int) -> Tensor:
         """Return (N, cells, cells, 2): where the centre of each cell of each crop falls."""
-        centres, matrices = (upload(part, self.device)[:, None, None] for part in placements)
+        centres, matrices = (upload(each, self.device)[:, None, None] for each in placements)
         offsets = (torch.arange(size // stride, device=self.device) + 0.5) * stride - size / 2
         return (centres + matrices[..., 0] * offsets[:, None]) + matrices[..., 1] * offsets[:, None, None]

@@ -1,1 +1,1 @@
-"""The training loop, and what surrounds it: devices, optimiser, checkpoints and the finished model folder."""
+"""The training loop, for any network on any batches, with its devices, optimiser, EMA and checkpoints."""

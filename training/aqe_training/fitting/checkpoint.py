@@ -10,6 +10,8 @@ from torch import nn
 from aqe_engine.errors import AqeError
 from aqe_engine.staging import staged
 
+INTERVAL_S = 30
+
 
 @dataclass
 class Checkpoint:
@@ -17,6 +19,11 @@ class Checkpoint:
 
     path: Path
     fingerprint: str
+    _saved_at_s: float = 0.0
+
+    def is_due(self, seconds: float) -> bool:
+        """Tell whether a run that has taken so many seconds should be saved again."""
+        return seconds - self._saved_at_s > INTERVAL_S
 
     def save(self, modules: nn.Module, optimiser: torch.optim.Optimizer, step: int, seconds: float) -> None:
         tensors = {f"modules/{name}": value for name, value in modules.state_dict().items()}
@@ -25,6 +32,7 @@ class Checkpoint:
         facts = {"fingerprint": self.fingerprint, "step": str(step), "seconds": str(seconds)}
         with staged(self.path) as path:
             path.write_bytes(safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}, facts))
+        self._saved_at_s = seconds
 
     def restore(self, modules: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[int, float]:
         """Load the saved state, if there is one, and return the steps and seconds that it had taken."""
@@ -57,4 +65,5 @@ class Checkpoint:
             for index, saved in groups.items()
         }
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-        return int(facts["step"]), float(facts["seconds"])
+        self._saved_at_s = float(facts["seconds"])
+        return int(facts["step"]), self._saved_at_s

@@ -5,25 +5,22 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, cast
+from dataclasses import dataclass
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from aqe_engine.errors import AqeError
-from aqe_engine.network.detector import Detector
 from aqe_engine.reporting import Reporter
-from aqe_training.config import Config
-from aqe_training.crops.source import Crops
+from aqe_training.config import FitConfig
 from aqe_training.fitting.checkpoint import Checkpoint
-from aqe_training.fitting.devices import Team, low_precision
-from aqe_training.fitting.optimiser import Average, make_optimiser, rate_factor
-from aqe_training.fitting.threads import on_spare_cores
+from aqe_training.fitting.devices import Replica, low_precision, on_spare_cores
+from aqe_training.fitting.optimiser import Ema, make_optimiser, rate_factor
 
 _DEFAULT_STEPS = 16_000
 _STEPS_A_REPORT = 10  # reading the loss makes a GPU wait
-_SECONDS_A_CHECKPOINT = 30
 
 
 class FitError(AqeError):
@@ -34,89 +31,143 @@ class FitError(AqeError):
         self.cause = cause
 
 
-class Fitted(NamedTuple):
-    """The averaged network, the work that went into it, and the network as it was at the `early_step`, if any."""
+class Objective[Network: nn.Module](nn.Module):
+    """What training minimises: `forward` takes a batch to its loss. `network` is the part that is kept."""
 
-    network: Detector
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+
+class Batches(Protocol):
+    """Gives the same batch for the same step, so that a resumed run sees what an unbroken one would."""
+
+    steps_an_epoch: float
+
+    def batch(self, step: int) -> object: ...
+
+
+@dataclass
+class Fitted[Network: nn.Module]:
+    """The EMA of the network, the work that went into it, and the EMA as it was at the `snapshot_step`, if any."""
+
+    network: Network
     steps: int
     seconds: float
-    early: Detector | None
+    snapshot: Network | None
 
 
 @contextmanager
-def naming_a_full_gpu() -> Iterator[None]:
+def reporting_out_of_memory() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise FitError("The GPU ran out of memory.", "Lower crops.batch or crops.memory_gb in the config.") from error
 
 
-@naming_a_full_gpu()
-def fit(
-    objective: nn.Module,
-    crops: Crops,
-    config: Config,
-    team: Team,
+@reporting_out_of_memory()
+def fit[Network: nn.Module](
+    objective: Objective[Network],
+    batches: Batches,
+    config: FitConfig,
+    replica: Replica,
     report: Reporter,
     checkpoint: Checkpoint | None = None,
-    early_step: int | None = None,
-) -> Fitted:
+    snapshot_step: int | None = None,
+) -> Fitted[Network]:
     """Minimise `objective`, going on from `checkpoint` if that has been saved before."""
-    device, settings = team.device, config.optimiser
-    objective.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    network = cast(Detector, objective.network)
-    average, optimiser = Average(network, settings.ema_steps), make_optimiser(objective, settings)
-    saved = nn.ModuleDict({"objective": objective, "average": average.network})
-    step, seconds = checkpoint.restore(saved, optimiser) if checkpoint else (0, 0.0)
+    is_on_cpu = replica.device.type == "cpu"
+    trainer = _Trainer(objective, config, replica)
+    step, seconds = checkpoint.restore(trainer.modules, trainer.optimiser) if checkpoint else (0, 0.0)
     if step:
         report.note(f"Going on from step {step}.")
+    schedule = _Schedule(config, batches.steps_an_epoch / replica.world_size, step, seconds)
+    losses = []
+    snapshot = None
 
-    if config.compile:
-        network.compile(dynamic=False)
     torch.backends.cudnn.benchmark = True
-    forward = DistributedDataParallel(objective, find_unused_parameters=True) if team.size > 1 else objective
-    dtype = low_precision(device) if config.mixed_precision else None
-    scaler = torch.GradScaler(device.type, enabled=dtype == torch.float16)
-    most_steps, most_seconds = _limits(config, crops.steps_an_epoch / team.size)
+    # A run without a time limit keeps its threads, and so gives the same weights every time.
+    with on_spare_cores(enabled=is_on_cpu and config.minutes is not None) as follow_load:
+        while (progress := replica.broadcast(schedule.progress)) < 1:
+            follow_load()
+            if schedule.step == snapshot_step:
+                snapshot = copy.deepcopy(trainer.ema.module)
+            losses.append(trainer.take_step(batches.batch(schedule.step), schedule.step, progress))
+            schedule.advance()
 
-    def take_step(step: int, progress: float) -> Tensor:
-        for group in optimiser.param_groups:
-            group["lr"] = group["peak_rate"] * rate_factor(step, progress, settings)
-        batch = crops.batch(step)
-        with torch.autocast(device.type, dtype, enabled=dtype is not None):
-            loss = forward(batch)
-        scaler.scale(loss).backward()
-        scaler.unscale_(optimiser)
-        nn.utils.clip_grad_norm_(objective.parameters(), settings.clip_norm)
-        scaler.step(optimiser)
-        scaler.update()
-        optimiser.zero_grad()
-        average.update(step)
+            is_last = schedule.progress == 1
+            if is_on_cpu or is_last or schedule.step % _STEPS_A_REPORT == 0:
+                loss = _finite_mean(losses, schedule.step)
+                losses.clear()
+                report.progress("Training", schedule.progress, 1, loss=loss, seconds_left=schedule.seconds_left)
+                if checkpoint and replica.rank == 0 and (is_last or checkpoint.is_due(schedule.seconds)):
+                    checkpoint.save(trainer.modules, trainer.optimiser, schedule.step, schedule.seconds)
+    torch.backends.cudnn.benchmark = False  # tiles come in many sizes, and tuning for each would outlast a search
+    return Fitted(cast(Network, trainer.ema.module), schedule.step, schedule.seconds, cast(Network | None, snapshot))
+
+
+class _Trainer:
+    """An objective on its device, with its optimiser and its EMA. `modules` holds all that a checkpoint must."""
+
+    def __init__(self, objective: Objective, config: FitConfig, replica: Replica) -> None:
+        objective.to(replica.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.ema = Ema(objective.network, config.optimiser.ema_steps)
+        self.optimiser = make_optimiser(objective, config.optimiser)
+        self.modules = nn.ModuleDict({"objective": objective, "average": self.ema.module})
+        if config.compile:
+            objective.network.compile(dynamic=False)
+        self._objective = objective
+        self._forward: nn.Module = objective
+        if replica.world_size > 1:
+            self._forward = DistributedDataParallel(objective, find_unused_parameters=True)
+        self._config = config.optimiser
+        self._device = replica.device
+        self._dtype = low_precision(replica.device) if config.mixed_precision else None
+        self._scaler = torch.GradScaler(replica.device.type, enabled=self._dtype == torch.float16)
+
+    def take_step(self, batch: object, step: int, progress: float) -> Tensor:
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak_rate"] * rate_factor(step, progress, self._config)
+        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
+            loss = self._forward(batch)
+        self._scaler.scale(loss).backward()
+        self._scaler.unscale_(self.optimiser)
+        nn.utils.clip_grad_norm_(self._objective.parameters(), self._config.clip_norm)
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+        self.optimiser.zero_grad()
+        self.ema.update(self._objective.network, step)
         return loss.detach()
 
-    started, first_step, saved_at, losses, early = time.monotonic() - seconds, step, seconds, [], None
-    # A run without a time limit keeps its threads, and so gives the same weights every time.
-    with on_spare_cores(enabled=device.type == "cpu" and config.minutes is not None) as follow_load:
-        while (progress := team.agree(max(step / most_steps, seconds / most_seconds))) < 1:
-            follow_load()
-            if step == early_step:
-                early = copy.deepcopy(average.network)
-            losses.append(take_step(step, progress))
-            if step == first_step:  # decoding and compiling come out of the budget, but not out of the schedule's start
-                setup = time.monotonic() - started - seconds
-                started, most_seconds = started + setup, max(most_seconds - setup, 1e-3)
-            step, seconds = step + 1, time.monotonic() - started
 
-            progress = min(1, max(step / most_steps, seconds / most_seconds))
-            if device.type == "cpu" or step % _STEPS_A_REPORT == 0 or progress == 1:
-                left = seconds / progress - seconds if progress else most_seconds  # a coarse clock may not have moved
-                report.progress("Training", progress, 1, loss=_finite_mean(losses, step), seconds_left=left)
-                losses.clear()
-                if checkpoint and team.rank == 0 and (seconds - saved_at > _SECONDS_A_CHECKPOINT or progress == 1):
-                    checkpoint.save(saved, optimiser, step, seconds)
-                    saved_at = seconds
-    torch.backends.cudnn.benchmark = False  # tiles come in many sizes, and tuning for each would outlast a search
-    return Fitted(cast(Detector, average.network), step, seconds, cast(Detector | None, early))
+class _Schedule:
+    """How far a run has come towards the nearer of its limits, in steps and in seconds."""
+
+    def __init__(self, config: FitConfig, steps_an_epoch: float, step: int, seconds: float) -> None:
+        self.step = step
+        self.seconds = seconds
+        self._most_steps, self._most_seconds = _limits(config, steps_an_epoch)
+        self._first_step = step
+        self._started_s = time.monotonic() - seconds
+
+    @property
+    def progress(self) -> float:
+        return min(1, max(self.step / self._most_steps, self.seconds / self._most_seconds))
+
+    @property
+    def seconds_left(self) -> float:
+        if not self.progress:  # a coarse clock may not have moved
+            return self._most_seconds
+        return self.seconds / self.progress - self.seconds
+
+    def advance(self) -> None:
+        if self.step == self._first_step:
+            # Decoding and compiling come out of the time allowed, but not out of the warm-up.
+            setup_s = time.monotonic() - self._started_s - self.seconds
+            self._started_s += setup_s
+            self._most_seconds = max(self._most_seconds - setup_s, 1e-3)
+        self.step += 1
+        self.seconds = time.monotonic() - self._started_s
 
 
 def _finite_mean(losses: list[Tensor], step: int) -> float:
@@ -127,7 +178,7 @@ def _finite_mean(losses: list[Tensor], step: int) -> float:
     return mean
 
 
-def _limits(config: Config, steps_an_epoch: float) -> tuple[float, float]:
+def _limits(config: FitConfig, steps_an_epoch: float) -> tuple[float, float]:
     """Return the most steps and the most seconds."""
     if not (config.steps or config.epochs or config.minutes):
         return _DEFAULT_STEPS, math.inf

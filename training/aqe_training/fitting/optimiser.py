@@ -1,13 +1,13 @@
-"""The optimiser, its rate over a run, and the running average of the weights."""
-
-import copy
+"""The optimiser, its rate over a run, and the EMA of the weights."""
 
 import torch
+from timm.utils import ModelEmaV3
 from torch import nn
 
 from aqe_training.config import OptimiserConfig
 
-_FLAT_SHARE, _FINAL_FACTOR = 0.3, 0.02
+_FLAT_SHARE = 0.3
+_FINAL_FACTOR = 0.02
 
 
 def make_optimiser(objective: nn.Module, config: OptimiserConfig) -> torch.optim.Optimizer:
@@ -31,22 +31,20 @@ def make_optimiser(objective: nn.Module, config: OptimiserConfig) -> torch.optim
 
 def rate_factor(step: int, progress: float, config: OptimiserConfig) -> float:
     """Warm up, then fall: by tenths at `tenth_at`, or else in a line after a flat start."""
-    warmth = min(1, max((step + 1) / config.warmup_steps, progress / 0.1))  # a short run warms up in its first tenth
+    warmup = min(1, max((step + 1) / config.warmup_steps, progress / 0.1))  # a short run warms up in its first tenth
     if config.tenth_at:
-        return warmth * 0.1 ** sum(progress >= share for share in config.tenth_at)
-    return warmth * (1 - (1 - _FINAL_FACTOR) * max(0, progress - _FLAT_SHARE) / (1 - _FLAT_SHARE))
+        return warmup * 0.1 ** sum(progress >= share for share in config.tenth_at)
+    return warmup * (1 - (1 - _FINAL_FACTOR) * max(0, progress - _FLAT_SHARE) / (1 - _FLAT_SHARE))
 
 
-class Average:
-    """A copy of a network that follows its weights and batch statistics over about `steps` steps."""
+class Ema(ModelEmaV3):
+    """The exponential moving average of a network's weights and batch statistics, over about `steps` steps."""
 
     def __init__(self, network: nn.Module, steps: int) -> None:
-        self.network, self._steps = copy.deepcopy(network).requires_grad_(False).eval(), steps
-        self._averaged, self._live = (
-            [value for value in each.state_dict().values() if value.is_floating_point()]
-            for each in (self.network, network)
-        )
+        super().__init__(network)
+        self.module.requires_grad_(False)
+        self._steps = steps
 
-    def update(self, step: int) -> None:
+    def get_decay(self, step: int | None = None) -> float:
         # Early on it looks back a tenth of the run so far, so that a short run is not dragged to its start.
-        torch._foreach_lerp_(self._averaged, self._live, 1 / min(self._steps, 1 + step / 10))
+        return 1 - 1 / min(self._steps, 1 + (step or 0) / 10)

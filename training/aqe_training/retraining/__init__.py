@@ -1,1 +1,1 @@
-"""Teaching a model from a user's labels without its forgetting the rest. docs/retraining.md explains how."""
+"""Fine-tuning a model on a user's labels without its forgetting the rest. docs/retraining.md explains how."""

@@ -14,44 +14,49 @@ from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
 from aqe_training.evaluation import evaluate
-from aqe_training.fitting.destination import refuse_existing_model
-from aqe_training.fitting.finish import write_model
-from aqe_training.retraining.budget import Budget, slowness
-from aqe_training.retraining.lessons import count_decisions, split
-from aqe_training.retraining.offspring import load_parent, offspring
-from aqe_training.retraining.syllabus import child_card, taught_classes
-from aqe_training.retraining.teaching import Course, teach
-from aqe_training.retraining.time_limit import TimeLimit
+from aqe_training.output.card import scored_on
+from aqe_training.output.destination import refuse_existing_model
+from aqe_training.output.folder import write_model
+from aqe_training.quantisation.inheritance import Inheritance
+from aqe_training.retraining.child import child_card, child_network, classes_to_train, load_parent
+from aqe_training.retraining.deadline import Budget, Deadline
+from aqe_training.retraining.fine_tuning import branches_to_train, fine_tune
+from aqe_training.retraining.samples import count_decisions, split, subsample
 from aqe_training.retraining.verdict import Comparison, compare
 from aqe_training.sample import LabelSet
 
 
 def retrain(
-    sets: Sequence[LabelSet], parent: Model, output: Path, limit: TimeLimit, options: Options, report: Reporter
+    sets: Sequence[LabelSet], parent: Model, output: Path, deadline: Deadline, options: Options, report: Reporter
 ) -> Comparison:
     """Write the retrained model to `output`, whatever the verdict, and compare it with its parent."""
     parent_network = load_parent(parent)
     samples, held_out = split(sets, parent)
-    taught = taught_classes(samples, parent.card, report)
-    card = child_card(output.resolve().name, parent, taught, samples)
+    names = classes_to_train(samples, parent.card, report)
+    card = child_card(output.resolve().name, parent, names, samples)
+    branches = branches_to_train(card, parent.card, names, samples)
+    inheritance = Inheritance(parent, [each.name for each in branches]) if parent.onnx("int8").exists() else None
     decisions = count_decisions(samples)
-    report.note(f"Learning {', '.join(taught)} from {decisions:,} labelled or rejected boxes.")
+    report.note(f"Learning {', '.join(names)} from {decisions:,} labelled or rejected boxes.")
 
-    torch.manual_seed(0)
-    child, course = offspring(parent_network, card), Course(card, len(parent.card.classes), taught, samples)
-    budget = Budget(limit, slowness(child))
-    held_out, searching_from_s = budget.judged(held_out, report), time.monotonic()
-    old = evaluate(parent, held_out, options, report)
-    budget.searching_s = time.monotonic() - searching_from_s
+    compared = subsample(held_out, deadline.compared_pixels)
+    if len(compared) < len(held_out):
+        report.note(f"There is time to compare the models on {len(compared)} of {len(held_out)} held-out images.")
+    started_s = time.monotonic()
+    old = evaluate(parent, compared, options, report)
+    budget = Budget(deadline, len(branches), evaluation_s=time.monotonic() - started_s)
 
     report.progress("Preparing", 0, 1)
-    steps = teach(child, course, budget, torch.device(choose_device(options.device)), report)
+    torch.manual_seed(0)
+    child = child_network(parent_network, card)
+    steps = fine_tune(child, branches, budget, torch.device(choose_device(options.device)), report)
 
-    story = f"Retrained as {card.name} on {decisions:,} decisions about {', '.join(taught)}, in {steps:,} steps."
-    card = replace(card, training=f"{card.training} {story}".strip())
+    history = f"Retrained from {parent.card.name} on {decisions:,} decisions about {', '.join(names)}"
+    card = replace(card, training=f"{history}, in {steps:,} steps.")
     with staged(output) as folder:
-        model = write_model(child, card, folder, samples, report, parent, retrained=course.branches())
-        new = evaluate(model, held_out, options, report)
-        write_card(replace(card, scores=new.scores()), folder / CARD)
+        model = write_model(child, card, folder, samples, report, inheritance)
+        new = evaluate(model, compared, options, report)
+        card = replace(card, scores=new.scores(), scored_on=scored_on(new, "the data that it was retrained on"))
+        write_card(card, folder / CARD)
         refuse_existing_model(output)  # another run may have taken the name meanwhile
-    return compare(old, new, taught)
+    return compare(old, new, names)

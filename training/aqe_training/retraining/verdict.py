@@ -29,14 +29,15 @@ class Comparison(NamedTuple):
     classes: list[ClassChange]
 
 
-def compare(old: Evaluation, new: Evaluation, taught: Sequence[str]) -> Comparison:
-    """Judge the classes `taught`. The new model is better if it gains beyond chance and no class loses beyond chance.
+def compare(old: Evaluation, new: Evaluation, trained: Sequence[str]) -> Comparison:
+    """Compare on the classes `trained`. The new model is better if it gains beyond chance and no class loses beyond chance.
 
     AP says nothing of a class that has only rejections, so a fall in false and missed boxes counts as a gain too.
     """
-    classes = [_change(old, new, name) for name in taught]
+    classes = [_change(old, new, name) for name in trained]
     labels = sum(each.labels for each in classes)
-    before, after = _mistakes(old, taught), _mistakes(new, taught)
+    before = _mistakes(old, trained)
+    after = _mistakes(new, trained)
     if max(labels, before) < MIN_EVIDENCE:
         summary = (
             f"The held-out places have {labels} labels of the classes taught, and it takes {MIN_EVIDENCE} to tell "

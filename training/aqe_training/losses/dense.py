@@ -1,0 +1,70 @@
+"""The objective of the default network."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from aqe_engine.geometry.boxes import CENTRE
+from aqe_engine.network.codes import Code
+from aqe_engine.network.dense import DenseDetector
+from aqe_engine.network.detector import Detector, Prediction
+from aqe_training.crops.batch import Batch
+from aqe_training.fitting.loop import Objective
+from aqe_training.losses.assignment import assign, quality_focal
+from aqe_training.losses.box import BoxLoss
+
+
+class DenseObjective(Objective[Detector]):
+    """Learns from the labels and, by distillation, from any `teacher` with the same classes, cells and code."""
+
+    def __init__(self, network: DenseDetector, box_loss: BoxLoss, teacher: Detector | None = None) -> None:
+        super().__init__(network)
+        self.code = network.code
+        self.box_loss = box_loss
+        self._teachers = [teacher] if teacher else []  # in a list, it is neither trained nor saved
+
+    def forward(self, batch: Batch) -> Tensor:
+        prediction = in_float32(self.network(batch.pixels))
+        with torch.no_grad():
+            targets = [in_float32(teacher(batch.pixels)) for teacher in self._teachers]
+        with torch.autocast(batch.pixels.device.type, enabled=False):
+            loss = dense_loss(prediction, self.code, batch, self.box_loss)
+            for target in targets:
+                loss = loss + distillation_loss(self._distilled(prediction), self._distilled(target))
+            return loss
+
+    def _distilled(self, prediction: Prediction) -> Prediction:
+        """A student's sigma must speak of its own errors, and its teacher has no auxiliary heads."""
+        names = [name for name in self.code.parts if name not in ("sigma", "auxiliary")]
+        return prediction._replace(codes=self.code.take(prediction.codes, *names))
+
+
+def in_float32(prediction: Prediction) -> Prediction:
+    return Prediction(*(part.float() for part in prediction))
+
+
+def dense_loss(prediction: Prediction, code: Code, batch: Batch, box_loss: BoxLoss) -> Tensor:
+    """Train each assigned cell to its object's box, and to a score equal to its IoU; checked ground scores 0."""
+    rows, is_taken, iou = assign(prediction, code, batch)
+    images = batch.images[:, None]
+    _, cells, classes = prediction.logits.shape
+    slots = ((images * cells + rows) * classes + batch.labels[:, None]).flatten()
+    targets = torch.full_like(prediction.logits, -1).flatten()
+    targets.scatter_reduce_(0, slots, torch.where(is_taken, iou, -1).flatten(), "amax")
+    targets = targets.view_as(prediction.logits)
+    is_supervised = (targets >= 0) | batch.checked_at(prediction.references[..., CENTRE])
+    weights = (iou + 0.05) * is_taken
+    class_loss = (quality_focal(prediction.logits, targets.clamp(min=0)) * is_supervised).sum()
+
+    truth = batch.boxes[:, None].expand(-1, rows.shape[1], -1)
+    boxes = box_loss(prediction.codes[images, rows], prediction.references[images, rows], truth)
+    return (class_loss + (boxes * weights).sum()) / weights.sum().clamp(min=len(batch.pixels))
+
+
+def distillation_loss(prediction: Prediction, teacher: Prediction) -> Tensor:
+    """Pull every score towards the teacher's, and each box's code too, as far as the teacher believes in it."""
+    scores = teacher.logits.sigmoid()
+    weights = scores.amax(2).square()
+    codes = F.smooth_l1_loss(prediction.codes, teacher.codes, reduction="none", beta=0.1)
+    total = quality_focal(prediction.logits, scores).sum() + 0.25 * (codes.sum(2) * weights).sum()
+    return total / weights.sum().clamp(min=len(scores))

@@ -1,0 +1,1 @@
+"""The model folder that a training or a retraining writes."""

@@ -1,0 +1,82 @@
+"""The model that a retraining makes: which classes it corrects and adds, its card, and its first weights."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from msgspec.structs import replace
+
+from aqe_engine.errors import AqeError
+from aqe_engine.models.card import Card, ObjectClass, Parent, class_key
+from aqe_engine.models.folder import Model
+from aqe_engine.network.branched import CORRECTED, BranchedDetector
+from aqe_engine.network.dense import DenseDetector
+from aqe_engine.network.weights import build_network, load_network
+from aqe_engine.reporting import Reporter
+from aqe_training.labels.vocabulary import Vocabulary
+from aqe_training.output.card import length_limits_m, widen_limits
+from aqe_training.sample import Sample
+
+
+def classes_to_train(samples: Sequence[Sample], parent: Card, report: Reporter) -> list[str]:
+    """Return the classes that the samples have a box or a rejection of, in the parent's spelling where it has one.
+
+    A class that was only looked for and never met is not among them: all that it could learn is to vanish.
+    """
+    boxed = [name for sample in samples for name in sample.names.tolist()]
+    rejected = [name for sample in samples for each in sample.rejected for name in each.classes]
+    known = set(map(class_key, parent.names))
+    decided = [*boxed, *(name for name in rejected if class_key(name) in known)]
+    checked = {class_key(name) for sample in samples for each in sample.checked for name in each.classes}
+    names = sorted(set(Vocabulary([*parent.names, *decided]).spelt(decided).tolist()))
+    unbounded = [name for name in names if class_key(name) not in known | checked]
+    if unbounded:
+        problem = (
+            f"No ground is checked for the new class {unbounded[0]!r}, so nothing shows what it is not. "
+            "Label all of it in some cells, and mark those as checked."
+        )
+        if unbounded == names:
+            raise AqeError(problem)
+        report.warning(f"{problem} Left out this time: {', '.join(unbounded)}.")
+    return [name for name in names if name not in unbounded]
+
+
+def child_card(name: str, parent: Model, trained: Sequence[str], samples: Sequence[Sample]) -> Card:
+    """Return the parent's card with the classes and branches that `trained` needs. Its terms are inherited."""
+    card = parent.card
+    architecture = parent.card.architecture
+    new = [ObjectClass(each, length_m=length_limits_m(samples, each)) for each in trained if each not in card.names]
+    original = card.names[: len(card.names) - sum(architecture.added)]
+    corrected = {*architecture.corrected, *(label for label, each in enumerate(original) if each in trained)}
+    added = (*architecture.added, len(new)) if new else architecture.added
+    return replace(
+        card,
+        name=name,
+        description=f"{card.name}, retrained on {', '.join(trained)}",
+        classes=(*(widen_limits(each, samples) for each in card.classes), *new),
+        architecture=replace(architecture, corrected=tuple(sorted(corrected)), added=added),
+        training="",
+        scores={},
+        scored_on="",
+        parent=Parent(card.name, parent.hash),
+    )
+
+
+def load_parent(parent: Model) -> DenseDetector:
+    network = load_network(parent)
+    if not isinstance(network, DenseDetector):
+        raise AqeError(
+            f"The model {parent.card.name} cannot be retrained: only the default, dense network takes branches. "
+            "Start from another model, or use `aqe train` with this one as the parent."
+        )
+    return network
+
+
+def child_network(parent: DenseDetector, card: Card) -> BranchedDetector:
+    """Return the card's network with the parent's weights. A further branch starts as the original neck and heads."""
+    child = cast(BranchedDetector, build_network(card))
+    inherited = parent.state_dict()
+    for name, branch in child.branches.items():
+        keys = [key for key in branch.state_dict() if name == CORRECTED or ".classes." not in key]
+        branch.load_state_dict({key: inherited[key] for key in keys}, strict=False)
+    child.load_state_dict(inherited, strict=False)
+    return child.eval()
