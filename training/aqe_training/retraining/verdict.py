@@ -30,7 +30,7 @@ class Comparison(NamedTuple):
 
 
 def compare(old: Evaluation, new: Evaluation, trained: Sequence[str]) -> Comparison:
-    """Compare on the classes `trained`. The new model is better if it gains beyond chance and no class loses beyond chance.
+    """The new model is better if it gains beyond chance on the classes `trained`, and none loses beyond chance.
 
     AP says nothing of a class that has only rejections, so a fall in false and missed boxes counts as a gain too.
     """
