@@ -20,7 +20,7 @@ from aqe_plugin.review.core.lessons import is_untouched
 from aqe_plugin.widgets import Text, button, row
 
 _SETTING = "aqe_detector/pending"
-_SETTING_WITH_SECRETS = "aqe_detector/runs"  # of release 0.1.0, which stored addresses whole
+_UNREDACTED_SETTING = "aqe_detector/runs"  # of release 0.1.0, which stored addresses whole
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def pending_in_project() -> list[PendingDetection]:
 
 def _stored() -> list[PendingDetection]:
     settings = QgsSettings()
-    settings.remove(_SETTING_WITH_SECRETS)
+    settings.remove(_UNREDACTED_SETTING)
     stored = (PendingDetection(**fields) for fields in json.loads(settings.value(_SETTING, "[]")))
     return [pending for pending in stored if pending.can_continue]
 
