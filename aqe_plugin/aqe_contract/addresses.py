@@ -7,8 +7,10 @@ from urllib.parse import unquote
 
 # GDAL's own form of an address, whose options may hold headers, cookies and a proxy's password.
 _VSICURL_OPTIONS = re.compile(r"/vsicurl\?(?:\S*?&)?url=([^&\s]+)\S*?(?=[.,:;)'\"]*(?:\s|$))")
-_LOGIN = re.compile(r"(?<=://)[^/?#\s]*@")
-_QUERY = re.compile(r"(://[^?#\s]*)[?#][^\s}\"]*?(?=[.,:;)']*(?:[\s}\"]|$))")
+_LOGIN = re.compile(r"(?<=://)[^/?#\s]*@|(?<=\wtp:/)[^/?#\s]*@|(?<=\wtps:/)[^/?#\s]*@")  # a Path halves the slashes
+_QUERY = re.compile(
+    r"((?:://|(?:https?|ftp):/|/vsi(?:curl|s3|gs|az|adls))[^?#\s]*)[?#][^\s}\"]*?(?=[.,:;)']*(?:[\s}\"]|$))"
+)
 _QGIS_OPTION = re.compile(r"\|credential:[^|\s]*|[|\s]authcfg='?\w+'?")
 _PASSWORD = re.compile(r"\b(password|pwd|api_key|token)=('[^']*'|[^\s,;]*)", re.IGNORECASE)
 

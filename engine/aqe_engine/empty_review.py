@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
+from aqe_contract.schema import NOT_DETECTED
 from aqe_engine.errors import AqeError
 from aqe_engine.imagery.listing import files_read
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.results.outputs import naming_write_failures
+from aqe_engine.results.protection import check_output
 from aqe_engine.results.record import RecordSink
 from aqe_engine.search.plan import open_for
-from aqe_engine.staging import check_output, staged
+from aqe_engine.staging import staged
+from aqe_engine.vector_files import plainly_named
 
 
 def write_empty_review(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:
@@ -18,8 +21,13 @@ def write_empty_review(raster: str, output: Path, options: Options, report: Repo
         raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
     check_output(output, files_read([raster], None), overwrite=overwrite)
     model = find_model(options.model)
-    with open_for(raster, model, options, report) as scene, naming_write_failures(output), staged(output) as path:
+    with (
+        open_for(raster, model, options, report) as scene,
+        naming_write_failures(output),
+        staged(output) as stand_in,
+        plainly_named(stand_in) as path,
+    ):
         record = RecordSink(path, model, options)
         record.begin(scene)
-        record.end({"not detected": scene.outline})
+        record.end({NOT_DETECTED: scene.outline})
         record.close()

@@ -1,5 +1,6 @@
 """A whole detection job: rasters in, finished files out, and nothing half-written left in their place."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,10 @@ from pathlib import Path
 import msgspec
 
 import aqe_engine
+from aqe_contract.addresses import redacted
 from aqe_engine.devices import choose_device
 from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.imagery.files import file_states
 from aqe_engine.imagery.listing import files_read, list_rasters
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
@@ -52,7 +55,9 @@ def run_job(
     outputs.check(rasters, options.area)
     device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
     model = find_model(options.model, device)
-    model.card.labels_of(options.classes or ())
+    if options.classes:
+        spelt = tuple(model.card.names[label] for label in model.card.labels_of(options.classes))
+        options = msgspec.structs.replace(options, classes=spelt)
     if options.candidate_score and not outputs.is_review:
         report.warning("Only a .gpkg file has a place for candidates, so --candidate-score has no effect.")
     asked = Area(options.area) if options.area else None
@@ -108,6 +113,7 @@ def _deliver(search: Search, sinks: list[Sink], report: Reporter, index: int, to
             counts.update(detections["label"][detections["score"] >= finder.options.min_score].tolist())
             for sink in sinks:
                 sink.add(detections)
+        search.scene.check_unchanged()
     except RasterError:
         for sink in sinks:
             sink.abandon()
@@ -122,11 +128,15 @@ def _deliver(search: Search, sinks: list[Sink], report: Reporter, index: int, to
 
 
 def _fingerprint(rasters: list[str], options: Options, model: Model, device: str) -> str:
-    """Describe everything that the findings depend on."""
-
-    def state(name: str) -> object:
-        return (name, (stat := Path(name).stat()).st_size, stat.st_mtime_ns) if Path(name).exists() else name
-
+    """Digest everything that the findings depend on. An address may be signed afresh for a resumed run."""
     files = files_read(rasters, options.area)
-    facts = [aqe_engine.__version__, [*map(state, files)], options, model.card, model.hash, device]
-    return json.dumps(msgspec.to_builtins(facts))
+    facts = [
+        aqe_engine.__version__,
+        [*map(redacted, files)],
+        file_states(files),
+        options,
+        model.card,
+        model.hash,
+        device,
+    ]
+    return hashlib.sha256(json.dumps(msgspec.to_builtins(facts)).encode()).hexdigest()

@@ -11,9 +11,10 @@ from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.results.picture import MAX_SIDE_PX, check_picture_name, save_picture
+from aqe_engine.results.protection import check_output
 from aqe_engine.search.area import Area
 from aqe_engine.search.plan import open_for
-from aqe_engine.staging import check_output, staged
+from aqe_engine.staging import staged
 
 
 def write_view(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:

@@ -2,6 +2,8 @@
 
 import logging
 
+from aqe_contract.addresses import redacted
+
 log = logging.getLogger("aqe")
 
 
@@ -12,10 +14,10 @@ class Reporter:
         """Say how far a stage has come; training adds `loss` and `seconds_left`."""
 
     def note(self, message: str) -> None:
-        log.info(message)
+        log.info(redacted(message))
 
     def warning(self, message: str) -> None:
-        log.warning(message)
+        log.warning(redacted(message))
 
 
 class Silence(Reporter):

@@ -1,13 +1,15 @@
 """Write a result out of sight and move it into place, so that a failure never leaves half of one."""
 
 import errno
-import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from aqe_contract import error_codes
 from aqe_engine.errors import AqeError
 
 # What belongs to a file and would spoil its replacement: SQLite, for one, replays an old log into a new GeoPackage.
@@ -17,31 +19,9 @@ _SIDECARS = {
     ".tif": (".tif.ovr", ".tif.msk", ".tif.aux.xml"),
     ".tiff": (".tiff.ovr", ".tiff.msk", ".tiff.aux.xml"),
 }
-
-
-def check_output(path: Path, inputs: Iterable[str | Path | None] = (), *, overwrite: bool) -> None:
-    """Raise, before any work is done, if `path` cannot be written or would destroy something."""
-    _refuse_input(path, inputs)
-    refuse_existing(path, overwrite=overwrite)
-    refuse_unwritable(path)
-
-
-def refuse_existing(path: Path, *, overwrite: bool) -> None:
-    """Raise unless writing `path` would lose nothing, or the user has asked for that."""
-    is_empty_folder = path.is_dir() and not any(path.iterdir())
-    for each in () if overwrite or is_empty_folder else (path, *_sidecars(path)):
-        if each.exists():
-            raise AqeError(f"{each} already exists. Choose another name, or pass --overwrite to replace it.")
-
-
-def _refuse_input(path: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Raise if `path` is one of a job's own inputs, which not even --overwrite may replace."""
-    # A name such as GPKG:city.gpkg:ortho holds its file's name between colons or quotes.
-    names = [
-        part for name in inputs if name for part in (str(name), *re.split(r'[":](?![\\/])|(?<=\w\w):|"', str(name)))
-    ]
-    if path.exists() and any(Path(name).exists() and path.samefile(name) for name in names if name):
-        raise AqeError(f"{path} is one of the inputs. Choose another name for the output.")
+_SCRATCH_PREFIX = ".aqe-"
+_LOCK = "lock"
+_UNLOCKED_GRACE_S = 24 * 3600
 
 
 def refuse_unwritable(path: Path) -> None:
@@ -69,7 +49,7 @@ def staged(path: Path, workspace: Path | None = None) -> Iterator[Path]:
         yield folder / path.name
         _check_room(folder)
         _refuse_held(path)
-        for sidecar in _sidecars(path):
+        for sidecar in sidecars(path):
             sidecar.unlink(missing_ok=True)
         for made in folder.iterdir():
             target = path.with_name(made.name)
@@ -79,15 +59,50 @@ def staged(path: Path, workspace: Path | None = None) -> Iterator[Path]:
                 made.replace(target)
 
 
+def in_use(path: Path) -> AqeError:
+    message = f"{path} is open in another program. Close it there, or choose another name."
+    return AqeError(message, error_codes.OUTPUT_PROTECTED)
+
+
 @contextmanager
 def _scratch_in(parent: Path) -> Iterator[Path]:
     """Not `tempfile`: on Windows it locks colleagues out of what is made inside, and hangs where it may not write."""
-    folder = parent / f".aqe-{secrets.token_hex(4)}"
+    _remove_abandoned(parent)
+    folder = parent / f"{_SCRATCH_PREFIX}{secrets.token_hex(4)}"
     folder.mkdir()
     try:
-        yield folder
+        (folder / "files").mkdir()
+        with _locking(folder):
+            yield folder / "files"
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locking(folder: Path) -> Iterator[bool]:
+    """Yield whether a scratch folder's lock could be taken. SQLite's works on every system, and ends with a process."""
+    with closing(sqlite3.connect(folder / _LOCK, timeout=0, isolation_level=None)) as lock:
+        is_taken = False
+        with suppress(sqlite3.DatabaseError):
+            lock.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; "
+                "PRAGMA user_version = 1;"
+            )
+            is_taken = True
+        yield is_taken
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the scratch folders of killed runs. One whose lock is not written yet may have just been made."""
+    for folder in parent.glob(_SCRATCH_PREFIX + 8 * "[0-9a-f]"):
+        with suppress(OSError, sqlite3.DatabaseError):  # another user's, or one that its run has just removed
+            if (folder / _LOCK).exists() and (folder / _LOCK).stat().st_size:
+                with _locking(folder) as is_taken:
+                    is_abandoned = is_taken
+            else:
+                is_abandoned = time.time() - folder.stat().st_mtime > _UNLOCKED_GRACE_S
+            if is_abandoned:
+                shutil.rmtree(folder)
 
 
 def _try_names(names: Path, scratch: Path) -> None:
@@ -102,11 +117,11 @@ def _try_names(names: Path, scratch: Path) -> None:
 
 def _refuse_held(path: Path) -> None:
     """Windows will not replace an open file, nor rename it to its own name, which tells before any part is lost."""
-    for each in filter(Path.is_file, (path, *_sidecars(path))):
+    for each in filter(Path.is_file, (path, *sidecars(path))):
         try:
             each.rename(each)
         except PermissionError as error:
-            raise AqeError(f"{each} is open in another program. Close it there, or choose another name.") from error
+            raise in_use(each) from error
 
 
 def _check_room(folder: Path) -> None:
@@ -118,5 +133,5 @@ def _check_room(folder: Path) -> None:
             file.truncate(size)
 
 
-def _sidecars(path: Path) -> list[Path]:
+def sidecars(path: Path) -> list[Path]:
     return [path.with_suffix(suffix) for suffix in _SIDECARS.get(path.suffix.lower(), ())]

@@ -1,9 +1,13 @@
 """`--area`, and the record of the ground that was not searched."""
 
+import subprocess
+import sys
+
 import geopandas
 import numpy as np
 import pytest
 import shapely
+from shapely.affinity import translate
 
 import aqe_engine
 from aqe_engine.search.onnx_runner import OnnxRunner
@@ -131,3 +135,41 @@ def test_a_raster_without_imagery_is_said_to_be_one(tmp_path):
     status, events = aqe("detect", blank, "-o", tmp_path / "a.gpkg")
     assert (status, events[-1]["counts"]) == (0, {})
     assert any("no imagery" in event["message"] for event in events if event["event"] == "warning")
+
+
+def test_polygons_that_only_touch_the_raster_add_nothing(raster, tmp_path):
+    along_an_edge = shapely.box(593_300, 5_746_800, 593_400, 5_746_900)
+    at_a_corner = shapely.box(592_900, 5_747_000, 593_000, 5_747_100)
+    collared = sample().with_collar(0, 64).write(tmp_path / "collared.tif")
+    for path, shift_m in ((raster, 0), (collared, 32)):
+        touching = [translate(along_an_edge, shift_m), translate(at_a_corner, -shift_m, shift_m)]
+        found = aqe_engine.detect(path, area=write_area(tmp_path / "a.gpkg", [WEDGE, *touching]), gsd=0.5)
+        assert found.equals(aqe_engine.detect(path, area=write_area(tmp_path / "b.gpkg", [WEDGE]), gsd=0.5))
+        only_touching = write_area(tmp_path / "c.gpkg", touching)
+        assert "does not touch" in fails(
+            "detect", path, "-o", tmp_path / "o.csv", "--area", only_touching, "--gsd", 0.5
+        )
+
+
+def test_a_corner_beyond_any_map_is_refused(raster, tmp_path):
+    area = write_area(tmp_path / "a.gpkg", [shapely.box(593_000, 5_746_800, 1e30, 5_746_900)])
+    assert "far beyond any map" in fails("detect", raster, "-o", tmp_path / "o.csv", "--area", area)
+
+
+def test_python_leaves_its_callers_process_alone(raster, tmp_path):
+    (folder := tmp_path / "done!;").mkdir()
+    for part in write_area(tmp_path / "a.shp", [WEDGE]).parent.glob("a.*"):
+        part.rename(folder / part.name)
+    program = """
+import os, sys, warnings
+import cv2, geopandas, onnxruntime, pyogrio, rasterio.env
+def state():
+    gdal = [rasterio.env.get_gdal_config(name) for name in ("GDAL_CACHEMAX", "GDAL_PNG_WHOLE_IMAGE_OPTIM")]
+    variables = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    return gdal, variables, list(warnings.filters), pyogrio.util.vsi_path, pyogrio.raw.vsi_path
+before = state()
+import aqe_engine
+assert len(aqe_engine.detect(sys.argv[1], area=sys.argv[2])) > 10
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", program, raster, folder / "a.shp"], check=True, timeout=60)

@@ -158,3 +158,8 @@ def test_options_may_come_from_numpy():
     for classes in (names, list(names), set(names)):
         boxes = aqe_engine.detect(SAMPLE, classes=classes, min_score=np.float32(0.25), bands=np.array([1]))
         assert boxes["class"].tolist() == ["roundabout"]
+
+
+def test_classes_are_recorded_as_the_model_spells_them(tmp_path):
+    succeeds("detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--classes", "Small vehicle")
+    assert json.loads(layer(tmp_path / "a.gpkg", "runs").settings[0])["classes"] == ["small-vehicle"]

@@ -66,7 +66,11 @@ def test_infrared_tagged_as_alpha_hides_nothing_even_over_water(gsd_m, transform
     ground.values[3, :30] = 0
     tagged = ground.write(tmp_path / "a.tif", tags="red green blue alpha")
     plain = ground.having(ground.values[:3]).write(tmp_path / "b.tif")
-    assert np.abs(seen(tagged, gsd_m=gsd_m).astype(int) - seen(plain, gsd_m=gsd_m)).mean() < 15
+    with open_scene(tagged, gsd_m=gsd_m) as scene, Scene(plain, scene.view) as twin:
+        # Through one view, as a file whose alpha is believed is reduced by another kernel.
+        pixels, expected = (each.read(0, 0, scene.width, scene.height) for each in (scene, twin))
+    assert (pixels == expected).all()
+    assert pixels[:5].any()
 
 
 def test_one_stretch_serves_the_whole_scene_and_ignores_what_is_not_imagery(tmp_path):

@@ -4,6 +4,7 @@ from importlib.metadata import entry_points
 
 import click
 
+from aqe_contract.addresses import redacted
 from aqe_engine import __version__
 from aqe_engine.cli.detect import detect, new, view
 from aqe_engine.cli.doctor import doctor
@@ -21,6 +22,13 @@ class _Commands(click.Group):
         if cmd_name in self.commands:
             return self.commands[cmd_name]
         return next((entry.load() for entry in entry_points(group="aqe.commands", name=cmd_name)), None)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            error.message = redacted(error.message)  # click quotes the arguments that it cannot place
+            raise
 
 
 @click.group(

@@ -14,6 +14,7 @@ import click
 from aqe_contract import error_codes
 from aqe_contract.addresses import redacted
 from aqe_engine.errors import AqeError
+from aqe_engine.process import owning_process
 from aqe_engine.reporting import Reporter
 
 if TYPE_CHECKING:
@@ -107,7 +108,8 @@ def with_console(command: Callable[..., None]) -> Callable[..., None]:
     def run(as_json: bool, **arguments: Any) -> None:
         console = JsonConsole() if as_json else Console()
         try:
-            command(console, **arguments)
+            with owning_process():
+                command(console, **arguments)
         except AqeError as error:
             console.error(str(error), error.code)
             sys.exit(1)

@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
-from aqe_engine.cli.lean_import import import_engine
 from aqe_engine.cli.parameters import PATH, device_option, model_option, overwrite_option, precision_option
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, TILE_PX, parse_options
+from aqe_engine.process import import_without_pandas
 
 _GSD_HELP = "Read at this many metres a pixel. For a raster without a CRS, give the size of its own pixels."
 _area_option = click.option("--area", metavar="VECTOR", help="Only within this file's polygons.")
@@ -60,7 +60,7 @@ def detect(
 ) -> None:
     """Find oriented boxes in rasters, or in folders of them."""
     started = time.monotonic()
-    import_engine()
+    import_without_pandas()
     from aqe_engine.job import run_job
     from aqe_engine.results.outputs import Outputs
 
@@ -82,7 +82,7 @@ def detect(
 @with_console
 def new(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
     """Make an empty review, to label a raster without detecting."""
-    import_engine()
+    import_without_pandas()
     from aqe_engine.empty_review import write_empty_review
 
     write_empty_review(raster, output, parse_options(options), console, overwrite=overwrite)
@@ -97,7 +97,7 @@ def new(console: Console, raster: str, output: Path, overwrite: bool, **options:
 @with_console
 def view(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
     """Save a raster as the model would see it."""
-    import_engine()
+    import_without_pandas()
     from aqe_engine.model_view import write_view
 
     write_view(raster, output, parse_options(options), console, overwrite=overwrite)

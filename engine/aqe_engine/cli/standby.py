@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import click
 
-from aqe_engine.cli.lean_import import import_engine
+from aqe_engine.process import import_without_pandas
 
 
 @click.command(hidden=True)
@@ -15,7 +15,8 @@ from aqe_engine.cli.lean_import import import_engine
 def standby(context: click.Context) -> None:
     """Load the libraries, then run the one command that arrives on standard input as a JSON list of arguments."""
     with suppress(ImportError):  # the command will meet it again, and can report it
-        import_engine()
+        import_without_pandas()
+        importlib.import_module("aqe_engine.job")
         importlib.import_module("aqe_engine.search.onnx_runner")
     if line := sys.stdin.buffer.readline().strip():
         context.find_root().command.main(json.loads(line), "aqe")

@@ -16,10 +16,12 @@ from msgspec.structs import replace
 from rasterio.enums import Resampling
 from rasterio.windows import Window
 
+from aqe_contract.addresses import file_name
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.imagery.checksum import checksum
 from aqe_engine.imagery.damage import naming_the_damage
-from aqe_engine.imagery.files import dataset_name
+from aqe_engine.imagery.files import dataset_name, file_states, forget_downloads, is_remote
 from aqe_engine.imagery.pixels import has_palette, read_values, to_bytes
 from aqe_engine.imagery.radiometry import choose_radiometry
 from aqe_engine.imagery.resampling import Span, nearest_step, resample, span
@@ -41,7 +43,7 @@ class Scene:
     """
 
     def __init__(self, path: str | Path, view: View, source: Source | None = None) -> None:
-        self.path, self.name, self.view = dataset_name(path), Path(path).name, view
+        self.path, self.name, self.view = dataset_name(path), file_name(str(path)), view
         source = source or Source(self.path, view.crs, view.masked)
         dataset = source.dataset
         self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
@@ -60,6 +62,8 @@ class Scene:
         self._may_average = view.masked and not has_palette(dataset, view.bands[0])
         self.has_overviews = self._may_average and bool(dataset.overviews(view.bands[0]))
         self.cached_bytes_a_row = math.ceil(source.bytes_a_stripe() * self._step[1])
+        self._files = source.local_files()
+        self._file_states = file_states(self._files)
         self._start_readers([source])
 
     def read(self, left: int, top: int, width: int, height: int, reduction: int = 1) -> Array:
@@ -87,6 +91,21 @@ class Scene:
         """Return (..., 2) points of the grid in the file's own pixels."""
         with self._source() as source:
             return source.to_file_pixels(points.reshape(-1, 2) * np.array(self._step, float)).reshape(points.shape)
+
+    def checksum(self) -> str:
+        """Return the checksum of the file as it is now."""
+        with self._source() as source, naming_the_damage(source, Window(0, 0, *self._size)):
+            return checksum(source.file)
+
+    def check_unchanged(self) -> None:
+        """Raise if the raster has been written to since it was opened, as its boxes would then be of two pictures."""
+        has_changed = file_states(self._files) != self._file_states
+        if is_remote(self.path) and self.view.checksum:
+            self.close()
+            forget_downloads(self.path)
+            has_changed |= self.checksum() != self.view.checksum
+        if has_changed:
+            raise RasterError(f"{self.path} changed while it was being searched. Run again once it is complete.")
 
     def close(self) -> None:
         """Release the file. A later read opens it again."""
@@ -141,10 +160,14 @@ def open_scene(
 
     For a raster without a CRS, `gsd_m` states how large its own pixels are; without that it is never resampled.
     """
-    report, name, source = report or Reporter(), Path(path).name, Source(dataset_name(path), crs)
+    report = report or Reporter()
+    name = file_name(str(path))
+    forget_downloads(str(path))
+    source = Source(dataset_name(path), crs)
     try:
         with naming_the_damage(source, Window(0, 0, source.dataset.width, source.dataset.height)):
             view = choose_radiometry(source.file, name, bands, report)
+            view = replace(view, checksum=checksum(source.file))
         if source.crs:
             gsd_m = choose_gsd(name, max(source.pixel_m()), suits_m, gsd_m, report)
         else:

@@ -18,7 +18,7 @@ from rasterio.vrt import WarpedVRT
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth, on_ground, reproject
-from aqe_engine.imagery.files import open_file, parts_of
+from aqe_engine.imagery.files import exact_reading, is_remote, open_file, parts_of
 
 _MAX_SHEAR = 0.03  # the cosine of the angle between a pixel's sides on the ground
 _WGS84 = CRS.from_epsg(4326)
@@ -89,6 +89,12 @@ class Source:
                 return _bytes_a_stripe(part) * min(2, len(parts))  # a window can lie across two of them
         return _bytes_a_stripe(self.file)
 
+    def local_files(self) -> list[str]:
+        """Return the raster's files, less the sidecar in which QGIS notes statistics whenever it pleases."""
+        if is_remote(self.path):
+            return []  # GDAL would ask the server for every sidecar that it knows of
+        return [name for name in (self.path, *self.file.files) if not name.endswith(".aux.xml")]
+
     def reopened(self) -> "Source":
         return Source(self.path, self._asked_crs, self._masked)
 
@@ -123,7 +129,8 @@ class Source:
         file = self.file if self._masked else self._without_alpha()
         # Left to guess the scale, GDAL takes a turned block for a reduction, and blurs it at four times the cost.
         settings = {"XSCALE": 1, "YSCALE": 1, **self._rpc_height()}
-        warped = WarpedVRT(file, self.output_crs, crs, resampling=how, **layout, **settings)
+        with exact_reading():
+            warped = WarpedVRT(file, self.output_crs, crs, resampling=how, **layout, **settings)
         self.dataset, self.crs = self._open.enter_context(closing(warped)), crs
 
     def _without_alpha(self) -> rasterio.DatasetReader:

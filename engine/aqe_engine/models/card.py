@@ -22,6 +22,9 @@ class ObjectClass(msgspec.Struct, frozen=True):
     round: bool = False
     length_m: tuple[Positive, Positive] | None = None
 
+    def __post_init__(self) -> None:
+        _check_rising(self.length_m, f"`length_m` of {self.name}")
+
 
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What to build before loading weights. The defaults are the `fast` network."""
@@ -70,6 +73,10 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     scores: dict[str, float] = {}
     scored_on: str = ""
     parent: Parent | None = None
+    sha256: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        _check_rising(self.gsd_m, "`gsd_m`")
 
     @property
     def names(self) -> list[str]:
@@ -87,6 +94,11 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
+def _check_rising(limits: tuple[float, float] | None, name: str) -> None:
+    if limits and limits[0] > limits[1]:
+        raise ValueError(f"{name} must give the smaller number first")
+
+
 def read_card(path: Path) -> Card:
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -96,7 +108,7 @@ def read_card(path: Path) -> Card:
         card = msgspec.json.decode(text, type=Card)
     except UnicodeDecodeError as error:
         raise AqeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise AqeError(f"{path} is not a valid model card: {error}.") from error
     ((key, count),) = Counter(map(class_key, card.names)).most_common(1)
     if count > 1:

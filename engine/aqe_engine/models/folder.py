@@ -10,6 +10,7 @@ from aqe_engine.models.card import Card, read_card
 
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
+CONFIG = "config.toml"
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,22 @@ class Model:
 
     @cached_property
     def hash(self) -> str:
-        with self.weights.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(self.weights)
+
+    def checked(self, path: Path) -> Path:
+        """Return one of the model's files, unless the card records a digest for it that it no longer has."""
+        if path.name in self.card.sha256 and file_digest(path) != self.card.sha256[path.name]:
+            raise damaged(path)
+        return path
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def damaged(path: Path) -> AqeError:
+    return AqeError(f"{path} is damaged. Copy the model again.")
 
 
 def open_model(folder: Path) -> Model:

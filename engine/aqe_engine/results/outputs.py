@@ -2,25 +2,25 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.imagery.listing import files_read
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
-from aqe_engine.results.dota import DotaSink
+from aqe_engine.results.dota import DotaSink, refuse_labels
 from aqe_engine.results.picture import check_picture_name
 from aqe_engine.results.preview import PreviewSink
+from aqe_engine.results.protection import check_output, refuse_existing
 from aqe_engine.results.record import RecordSink
 from aqe_engine.results.sink import Sink
 from aqe_engine.results.vectors import check_can_hold, driver_for, holds_only_degrees, write_boxes
 from aqe_engine.search.journal import JOURNAL
-from aqe_engine.staging import check_output, refuse_existing, staged
+from aqe_engine.staging import staged
+from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 
 @dataclass(frozen=True)
@@ -56,18 +56,21 @@ class Outputs:
         inputs = files_read(rasters, area)
         for path in filter(None, (self.path, self.preview)):
             check_output(path, inputs, overwrite=self.overwrite)
+        if self.dota:
+            refuse_labels(self.path, rasters)
 
     @contextmanager
     def open(self, model: Model, options: Options) -> Iterator[list[Sink]]:
         """Yield the sinks. Their files take their places only if the block ends without an error."""
-        with staged(self.path, self.partial) as path:
+        with staged(self.path, self.partial) as path, ExitStack() as stack:
             sinks: list[Sink]
             if self.dota:
                 sinks = [DotaSink(path, model.card, options.min_score)]
             elif self.is_review:
-                sinks = [RecordSink(path, model, options)]
+                sinks = [RecordSink(stack.enter_context(plainly_named(path)), model, options)]
             else:
-                sinks = [_ConvertingSink(self.partial / f"{path.parent.name}.gpkg", path, model, options)]
+                record = path.parent.with_name("record.gpkg")  # in the scratch folder, but not among its results
+                sinks = [_ConvertingSink(stack.enter_context(plainly_named(record)), path, model, options)]
             if self.preview:
                 sinks.append(PreviewSink(self.preview, model.card, options.min_score))
             yield sinks
@@ -82,7 +85,7 @@ def naming_write_failures(path: Path) -> Iterator[None]:
     """Say what went wrong where SQLite or GDAL could not write, which they do not report as an `OSError`."""
     try:
         yield
-    except (sqlite3.OperationalError, DataLayerError, DataSourceError) as error:
+    except (sqlite3.OperationalError, *GDAL_FAILURES) as error:
         raise AqeError(f"{path} could not be written ({error}). Is the disk full?") from error
 
 

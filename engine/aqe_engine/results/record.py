@@ -1,7 +1,6 @@
 """Writing the review GeoPackage, which is the whole record of a job (docs/formats.md)."""
 
 import sqlite3
-import warnings
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,13 +10,13 @@ import numpy as np
 import pyogrio
 import shapely
 
+from aqe_contract.addresses import redacted
+from aqe_contract.schema import FORMAT_VERSION
 from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.results.features import box_columns, check_fits, on_map
-from aqe_engine.results.local_paths import keep_local_paths_whole
-from aqe_engine.results.review_file import FORMAT_VERSION
 from aqe_engine.results.sink import Sink
 
 GEOPACKAGE_OPTIONS = {"VERSION": "1.3"}  # QGIS 3.22 warns about 1.4
@@ -25,8 +24,6 @@ GEOPACKAGE_OPTIONS = {"VERSION": "1.3"}  # QGIS 3.22 warns about 1.4
 _BOXES_A_WRITE = 500_000  # GDAL indexes the first write in bulk, and later ones box by box
 
 Columns = dict[str, Array]
-
-keep_local_paths_whole()
 
 
 class RecordSink(Sink):
@@ -61,7 +58,7 @@ class RecordSink(Sink):
                 geometry = on_map(shapely.MultiPolygon(polygons), self._scene, self._crs)
                 self._append("unsearched", _row(geom=geometry.wkb, reason=reason))
         run = _row(
-            source=self._scene.path,
+            source=redacted(self._scene.path),
             view=_json(self._scene.view),
             settings=_json(self._options),
             model=self._model.card.name,
@@ -98,19 +95,18 @@ class RecordSink(Sink):
         for layer, parts in self._waiting.items():
             columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
             geometry = columns.pop("geom", None)
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a picture has no CRS
-                pyogrio.raw.write(
-                    self._path,
-                    geometry,
-                    list(columns.values()),
-                    list(columns),
-                    layer=layer,
-                    driver="GPKG",
-                    geometry_type=None if geometry is None else "MultiPolygon" if layer == "unsearched" else "Polygon",
-                    crs=self._crs,
-                    append=layer in self._written,
-                    dataset_options=GEOPACKAGE_OPTIONS,
-                )
+            pyogrio.raw.write(
+                self._path,
+                geometry,
+                list(columns.values()),
+                list(columns),
+                layer=layer,
+                driver="GPKG",
+                geometry_type=None if geometry is None else "MultiPolygon" if layer == "unsearched" else "Polygon",
+                crs=self._crs,
+                append=layer in self._written,
+                dataset_options=GEOPACKAGE_OPTIONS,
+            )
             self._written.add(layer)
         self._waiting, self._waiting_boxes = {}, 0
 

@@ -1,14 +1,16 @@
 """A review's boxes in another vector format, streamed through GDAL."""
 
-import warnings
 from pathlib import Path
 
 import pyogrio
 
+from aqe_contract.addresses import file_name
+from aqe_contract.schema import BOX_FIELDS, DETECTIONS, REJECTED, Field
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.ground import is_on_earth
 from aqe_engine.results.record import GEOPACKAGE_OPTIONS
 from aqe_engine.results.review_file import query
+from aqe_engine.vector_files import plainly_named
 
 DRIVERS = {
     ".gpkg": "GPKG",
@@ -25,21 +27,12 @@ _LAYER_OPTIONS = {
     "CSV": {"GEOMETRY": "AS_WKT", "WRITE_BOM": "YES"},
     "ESRI Shapefile": {"SPATIAL_INDEX": "YES"},
 }
-_FIELDS = "score, angle_quality, angle_sigma_deg, azimuth_deg, length_m, width_m, status, run"
-_SHAPEFILE_FIELDS = (
-    "score, angle_quality quality, angle_sigma_deg sigma_deg, azimuth_deg azimuth, length_m, width_m, status, run"
-)
-# Trimming all but slashes off the end of a path leaves its folder.
-_RASTER_NAMES = (
-    "SELECT run, substr(path, length(rtrim(path, replace(path, '/', ''))) + 1) AS raster "
-    "FROM (SELECT run, replace(source, '\\', '/') AS path FROM runs)"
-)
 
 
 def driver_for(path: Path) -> str:
     if path.suffix.lower() not in DRIVERS:
         raise AqeError(f"{path.name} does not end in a known vector format: {', '.join(DRIVERS)}.")
-    if path.suffix.lower() == ".shp" != path.suffix:
+    if path.suffix.lower() == ".shp" and path.suffix != ".shp":
         raise AqeError(f"GDAL writes a shapefile's extensions in small letters. Name it {path.stem}.shp.")
     return DRIVERS[path.suffix.lower()]
 
@@ -59,28 +52,29 @@ def check_can_hold(path: Path, crs: str | None) -> None:
 
 def boxes_sql(review: Path, driver: str = "GPKG") -> str:
     """Return the query for a review's boxes, less the rejected ones. Of several rasters, each names its own."""
-
-    def text(field: str) -> str:
-        # A spreadsheet would run a name that starts like a formula; an apostrophe keeps it text.
-        guard = f"CASE WHEN substr({field}, 1, 1) IN ('=', '+', '-', '@', char(9), char(13)) THEN '''' ELSE '' END"
-        return f"{guard} || {field} AS {field}" if driver == "CSV" else field
-
-    fields, tables = f"{text('class')}, {_SHAPEFILE_FIELDS if driver == 'ESRI Shapefile' else _FIELDS}", "detections"
-    if len(query(review, "SELECT DISTINCT source FROM runs LIMIT 2")) > 1:
-        fields, tables = f"{fields}, {text('raster')}", f"{tables} LEFT JOIN ({_RASTER_NAMES}) USING (run)"
-    return f"SELECT geom, {fields} FROM {tables} WHERE status IS NOT 'rejected'"  # nosec B608
+    columns = [_column(field, driver) for field in BOX_FIELDS]
+    tables = "detections"
+    sources = dict(query(review, "SELECT run, source FROM runs"))
+    if len(set(sources.values())) > 1:
+        rows = ", ".join(f"({int(run)}, {_literal(file_name(source))})" for run, source in sources.items())
+        tables += f" LEFT JOIN (SELECT column1 AS run, column2 AS raster FROM (VALUES {rows})) USING (run)"  # nosec B608
+        columns.append(_column(Field("raster", str), driver))
+    return f"SELECT geom, {', '.join(columns)} FROM {tables} WHERE status IS NOT '{REJECTED}'"  # nosec B608
 
 
 def write_boxes(review: Path, path: Path) -> None:
     """Write a review's boxes, less the rejected ones, in the format that the extension of `path` names."""
     driver = driver_for(path)
-    sql = boxes_sql(review, driver)
-    with pyogrio.raw.open_arrow(review, sql=sql) as (meta, rows), warnings.catch_warnings(action="ignore"):
+    with (
+        plainly_named(review) as source,
+        plainly_named(path) as target,
+        pyogrio.raw.open_arrow(source, sql=boxes_sql(review, driver)) as (meta, rows),
+    ):
         check_can_hold(path, meta["crs"])
         pyogrio.raw.write_arrow(
             rows,
-            path,
-            layer="detections",
+            target,
+            layer=DETECTIONS,
             driver=driver,
             geometry_name=meta["geometry_name"],
             geometry_type="Polygon",
@@ -88,3 +82,18 @@ def write_boxes(review: Path, path: Path) -> None:
             dataset_options=GEOPACKAGE_OPTIONS if driver == "GPKG" else None,
             layer_options=_LAYER_OPTIONS.get(driver),
         )
+
+
+def _column(field: Field, driver: str) -> str:
+    if driver == "ESRI Shapefile" and field.short_name:
+        return f"{field.name} AS {field.short_name}"
+    if driver == "CSV" and field.type is str:
+        # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
+        is_formula = f"substr({field.name}, 1, 1) IN ('=', '+', '-', '@', char(9), char(13))"
+        return f"CASE WHEN {is_formula} THEN '''' ELSE '' END || {field.name} AS {field.name}"
+    return field.name
+
+
+def _literal(text: str) -> str:
+    """GDAL's queries take no parameters."""
+    return "'" + text.replace("'", "''") + "'"

@@ -13,8 +13,10 @@ from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_geographic, is_on_earth, reproject
 from aqe_engine.imagery.scene import Scene
+from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 _LONLAT = "EPSG:4326"
+_FARTHEST = 1e10  # in any CRS's unit
 _PIECES_AN_OUTLINE = 256  # a long straight edge bends in another CRS
 _STRAIGHT_DEG, _STRAIGHT_UNITS = 0.001, 100  # and one this short does not
 
@@ -34,7 +36,8 @@ class Area:
         if crs and scene.crs and crs != scene.crs:
             polygons, crs = self._near(_footprint(scene, scene.crs)), _LONLAT
         placed = to_grid(_in_pieces(polygons, crs or scene.output_crs), crs, scene)
-        area = whole & shapely.union_all(_valid(placed[shapely.intersects(shapely.envelope(placed), whole)]))
+        near = placed[shapely.intersects(shapely.envelope(placed), whole)]
+        area = polygonal(whole & shapely.union_all(_valid(near)))
         shapely.prepare(area)
         return area
 
@@ -48,13 +51,20 @@ class Area:
         turns = np.array([translate(footprint, turn) for turn in (-360, 0, 360)])
         turn, polygon = self._in_degrees.query(turns)
         parts = _valid(self._in_degrees.geometries[polygon]) & turns[turn]
-        return parts[shapely.area(parts) > 0]
+        return np.array([polygonal(part) for part in parts[shapely.area(parts) > 0]], object)
 
     @cached_property
     def _in_degrees(self) -> shapely.STRtree:
         unbroken = pyproj.Transformer.from_crs(self._crs, _LONLAT, always_xy=True, force_over=True).transform
         polygons = shapely.transform(_in_pieces(self._polygons, self._crs), unbroken, interleaved=False)
         return shapely.STRtree(polygons[np.isfinite(shapely.bounds(polygons)).all(1)])
+
+
+def polygonal(geometry: shapely.Geometry) -> shapely.Geometry:
+    """Return a geometry without the lines and points that an overlay leaves where two shapes only touch."""
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    polygons = parts[shapely.area(parts) > 0]
+    return polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons.tolist())
 
 
 def to_grid(geometries: Array, crs: str | None, scene: Scene) -> Array:
@@ -91,9 +101,10 @@ def _read_polygons(path: Path) -> tuple[Array, str | None]:
     if not path.exists():
         raise AqeError(f"There is no file {path}.")
     try:
-        listed = pyogrio.list_layers(path)
-        read = {name: _read_layer(path, name) for name, kind in listed if kind and "Point" not in kind}
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        with plainly_named(path) as source:
+            listed = pyogrio.list_layers(source)
+            read = {name: _read_layer(source, name) for name, kind in listed if kind and "Point" not in kind}
+    except GDAL_FAILURES as error:
         remedy = "Unzip it" if path.suffix.lower() == ".zip" else "Save the area as a GeoPackage or GeoJSON"
         raise AqeError(f"{path} cannot be read as a vector file ({str(error).split('.;')[0]}). {remedy}.") from error
     layers = {name: (polygons, crs) for name, (polygons, crs) in read.items() if len(polygons)}
@@ -103,6 +114,8 @@ def _read_polygons(path: Path) -> tuple[Array, str | None]:
         raise AqeError(f"{path} has {len(layers)} layers of polygons: {', '.join(layers)}. Save one of them apart.")
     parts, (crs, *_) = zip(*layers.values(), strict=True)
     polygons = np.concatenate(parts)
+    if not np.abs(shapely.get_coordinates(polygons)).max() < _FARTHEST:
+        raise AqeError(f"{path} has a corner far beyond any map. Correct or remove that polygon.")
     # A GeoPackage cannot leave its CRS out, and names one of its stand-ins "Undefined geographic SRS".
     if not crs or not is_on_earth(crs) or "undefined" in pyproj.CRS(crs).name.lower():
         return polygons, None

@@ -3,19 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
-from rasterio.env import set_gdal_config
 
 from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
+from aqe_engine.process import size_block_cache
 from aqe_engine.search.blanks import blank_bounds, cells_with_imagery, in_core
 from aqe_engine.search.candidates import LARGE_PX, VOTING_SHARE, Sieve, as_candidates, as_detections, length_px
 from aqe_engine.search.runner import load_runner
 from aqe_engine.search.thorough import LOOKS, Look, consensus
 from aqe_engine.search.tile_reader import TileReader
 from aqe_engine.search.tiling import CELL_PX, Tile
-from aqe_engine.search.workers import CACHE_BYTES, STREAMS
+from aqe_engine.search.workers import STREAMS
 
 _WEAK_SIGHTING = 0.05
 
@@ -43,7 +43,7 @@ class Finder:
 
     def __call__(self, tiles: list[Tile]) -> Findings:
         rows_read = tiles[0].height * tiles[0].reduction
-        set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES + self.scene.cached_bytes_a_row * rows_read)
+        size_block_cache(self.scene.cached_bytes_a_row * rows_read)
         blanks, busy = [np.zeros((0, 4), int)], []
         for tile in tiles:
             pixels = self._reader.read(tile)

@@ -8,6 +8,7 @@ from functools import cached_property
 import msgspec
 import shapely
 
+from aqe_contract.addresses import redacted
 from aqe_engine.imagery.scene import Scene, open_scene
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
@@ -33,7 +34,7 @@ class Plan:
     def key(self) -> bytes:
         """Tells plans apart by what is read, since a sidecar or an open GeoPackage can change under a file's date."""
         scene = self.finder.scene
-        facts = [scene.path, scene.view, scene.transform[:6], scene.has_overviews, self.area.wkb]
+        facts = [redacted(scene.path), scene.view, scene.transform[:6], scene.has_overviews, self.area.wkb]
         return hashlib.sha256(msgspec.json.encode(facts)).digest()
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
+from aqe_contract.schema import NO_IMAGERY, OUTSIDE_AREA
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.search.finder import Findings
 from aqe_engine.search.journal import Journal
@@ -44,7 +45,7 @@ class Search:
     def unsearched(self) -> dict[str, shapely.Geometry]:
         """Return, by reason, the ground of the scene that the model did not see."""
         blank = shapely.union_all(shapely.box(*np.concatenate(self._blanks).T))
-        return {"outside the area": self.scene.outline - self.plan.area, "no imagery": blank & self.plan.area}
+        return {OUTSIDE_AREA: self.scene.outline - self.plan.area, NO_IMAGERY: blank & self.plan.area}
 
     def _collect(self, on_progress: Callable[[float], None]) -> Iterator[tuple[Tile, Array]]:
         for _, batch, future in self._tasks:

@@ -7,17 +7,13 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import rasterio
-
 from aqe_engine.devices import cores
 from aqe_engine.errors import AqeError
+from aqe_engine.process import size_block_cache
 from aqe_engine.reporting import Reporter
 
 STREAMS = min(cores(), 4)
 """Tiles in the network at once on a CPU. Each holds its activations, so this bounds memory."""
-
-CACHE_BYTES = max(2**28, 2**25 * min(cores(), 16))
-"""GDAL's block cache. With less, readers evict each other's blocks, and reading takes as long as the network."""
 
 
 class Workers(NamedTuple):
@@ -28,7 +24,8 @@ class Workers(NamedTuple):
 @contextmanager
 def start_workers(device: str, scheduler: str | None = None, report: Reporter | None = None) -> Iterator[Workers]:
     where = _cluster(scheduler, report or Reporter()) if scheduler else _threads(device)
-    with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES), where as workers:
+    size_block_cache()
+    with where as workers:
         yield workers
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from aqe_engine.cli.console import Console, table, with_console
-from aqe_engine.cli.lean_import import import_engine
 from aqe_engine.cli.parameters import PATH, device_option, model_option, overwrite_option, precision_option
 from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, parse_options
-from aqe_engine.staging import check_output, staged
+from aqe_engine.process import import_without_pandas
+from aqe_engine.staging import staged
+from aqe_training.cli.parameters import raster_option
 
 
 @click.command()
@@ -21,14 +22,18 @@ from aqe_engine.staging import check_output, staged
 @click.option("--thorough", is_flag=True, help="Search as `aqe detect --thorough` does.")
 @device_option
 @precision_option
+@raster_option
 @overwrite_option
 @with_console
-def evaluate(console: Console, data: Path, report: Path | None, overwrite: bool, **given: Any) -> None:
+def evaluate(
+    console: Console, data: Path, report: Path | None, rasters: tuple[str, ...], overwrite: bool, **given: Any
+) -> None:
     """Score a model on a review or a labelled folder: on its validation split, if it has one."""
-    import_engine()
+    import_without_pandas()
     from aqe_engine.devices import choose_device
     from aqe_engine.models.card import class_key
     from aqe_engine.models.catalogue import find_model
+    from aqe_engine.results.protection import check_output
     from aqe_training import evaluation
     from aqe_training.evaluation.tables import class_rows, summary_lines
     from aqe_training.labels import read_labels
@@ -39,7 +44,7 @@ def evaluate(console: Console, data: Path, report: Path | None, overwrite: bool,
         if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
             raise AqeError(f"The report is a web page, so {report.name} must be a file that ends in .html.")
         check_output(report, overwrite=overwrite)
-    labels = read_labels(data, console)
+    labels = read_labels(data, console, rasters)
     samples = labels.val or labels.train
     if labels.val and labels.train:
         console.note(f"Scoring the validation split: {len(labels.val)} images.")

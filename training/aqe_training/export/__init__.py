@@ -1,15 +1,17 @@
 """A review as other software reads it: its boxes as vectors, or its decisions as training chips."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter
 from aqe_engine.results.outputs import naming_write_failures
+from aqe_engine.results.protection import check_output, refuse_existing
 from aqe_engine.results.review_file import query, read_runs
 from aqe_engine.results.vectors import driver_for, write_boxes
-from aqe_engine.staging import check_output, staged
+from aqe_engine.staging import staged
 
 
 class Exported(NamedTuple):
@@ -17,13 +19,15 @@ class Exported(NamedTuple):
     left_out: Counter[str]
 
 
-def export_review(review: Path, output: Path, kind: str | None, report: Reporter, *, overwrite: bool) -> Exported:
+def export_review(
+    review: Path, output: Path, kind: str | None, report: Reporter, *, overwrite: bool, rasters: Sequence[str] = ()
+) -> Exported:
     """Write chips if `kind` is `dota` or `yolo-obb`, and otherwise the vector format that `output` ends in."""
-    check_output(output, [review, *(run.source for run in read_runs(review).values())], overwrite=overwrite)
+    check_output(output, [review, *rasters, *(run.source for run in read_runs(review).values())], overwrite=overwrite)
     if kind in ("dota", "yolo-obb"):
         from aqe_training.export.chip_set import write_chip_set
 
-        return Exported(*write_chip_set(review, output, kind, report))
+        return Exported(*write_chip_set(review, output, kind, report, rasters))
     if not output.suffix or output.is_dir():
         raise AqeError(f"Name a file, such as {output.stem or 'boxes'}.geojson, or give --format dota or yolo-obb.")
     if driver_for(output) != "GeoJSON" and kind == "geojson":
@@ -31,4 +35,5 @@ def export_review(review: Path, output: Path, kind: str | None, report: Reporter
     ((total, rejected),) = query(review, "SELECT count(*), total(status = 'rejected') FROM detections")
     with naming_write_failures(output), staged(output) as path:
         write_boxes(review, path)
+        refuse_existing(output, overwrite=overwrite)  # it may have appeared, or been opened, meanwhile
     return Exported(total - int(rejected), +Counter(rejected=int(rejected)))

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
+from aqe_engine.results.protection import protected
 from aqe_engine.staging import staged
 from aqe_training.export.chips import Chip, cut_chips
 from aqe_training.labels.annotation import Shape
@@ -26,11 +28,15 @@ _LABEL_FOLDERS = {"dota": "labelTxt", "yolo-obb": "labels"}
 _OUR_FILES = re.compile(r"(images|labels|labelTxt)/.+__x\d+_y\d+\.(png|txt)|data\.yaml|(classes|train|val)\.txt")
 
 
-def write_chip_set(path: Path, output: Path, kind: str, report: Reporter) -> tuple[int, Counter[str]]:
+def write_chip_set(
+    path: Path, output: Path, kind: str, report: Reporter, rasters: Sequence[str]
+) -> tuple[int, Counter[str]]:
     """Return how many boxes were written, and how many were not, by reason."""
     if output.is_file():
         raise AqeError(f"{output} is a file, and chips need a folder. Choose another name.")
-    review = read_review(path, report)
+    earlier = {name for name in _files_in(output) if _OUR_FILES.fullmatch(name)}
+    _refuse_labels(output, earlier)
+    review = read_review(path, report, rasters)
     classes = _classes(review)
     scenes = _named_apart(review).scenes
     chips = [list(cut_chips(scene, frozenset(classes))) for scene in scenes]
@@ -43,7 +49,6 @@ def write_chip_set(path: Path, output: Path, kind: str, report: Reporter) -> tup
             "Sweep some areas to give them background."
         )
 
-    earlier = {name for name in _files_in(output) if _OUR_FILES.fullmatch(name)}
     with staged(output) as folder:
         (folder / "images").mkdir(parents=True)
         (folder / _LABEL_FOLDERS[kind]).mkdir()
@@ -62,6 +67,14 @@ def write_chip_set(path: Path, output: Path, kind: str, report: Reporter) -> tup
     for name in earlier:  # an earlier export's, whose labels may since have been corrected
         (output / name).unlink()
     return sum(len(sample.boxes) for sample in samples), review.left_out
+
+
+def _refuse_labels(output: Path, earlier: set[str]) -> None:
+    """An export writes its pictures last, so a newer list or label file is another data set's, or has been edited."""
+    dates = {name: (output / name).stat().st_mtime_ns for name in earlier}
+    exported = max((date for name, date in dates.items() if name.endswith(".png")), default=0)
+    if edited := sorted(name for name, date in dates.items() if date > exported):
+        raise protected(output, f"a data set's own or edited labels, such as {edited[0]}")
 
 
 def _classes(review: Review) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """What a label file says about one image, and the checks that all formats share."""
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ import numpy as np
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners, from_corners
 from aqe_training.labels.vocabulary import tidy
+
+_FARTHEST_PX = 1e8
 
 
 class Shape(NamedTuple):
@@ -68,9 +71,11 @@ def numbers(texts: Iterable[str | float | None], file: Path, where: str) -> list
     given: list[Any] = list(texts)
     with suppress(TypeError, ValueError):
         values = list(map(float, given))
-        if all(map(math.isfinite, values)):
+        if all(-_FARTHEST_PX < value < _FARTHEST_PX for value in values):
             return values
-    text = next(text for text in given if not is_number(str(text)))
+    text = next(text for text in given if not is_number(str(text)) or abs(float(text)) >= _FARTHEST_PX)
+    if is_number(str(text)):
+        raise AqeError(f"{file}, {where}: {text} lies far beyond any image. Correct it.")
     cause = f"{text!r} is not a number such as 12.5" if text else "a coordinate is missing"
     raise AqeError(f"{file}, {where}: {cause}. Correct it.")
 
@@ -93,6 +98,8 @@ def around(points: list[float], file: Path, where: str) -> list[float]:
 def class_name(text: str | None, file: Path, where: str) -> str:
     if not (name := tidy(text or "")):
         raise AqeError(f"{file}, {where} has no class. Give it one.")
+    if re.search(r"[\ud800-\udfff]", name):
+        raise AqeError(f"{file}, {where}: the class {name!a} is not valid Unicode. Type its name again.")
     return name
 
 

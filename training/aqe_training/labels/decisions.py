@@ -4,13 +4,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
+import shapely
 
+from aqe_contract.classes import CheckedClasses
+from aqe_contract.schema import EXAMPLE_STATUSES, NOT_DETECTED, UNSEARCHED
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.results.review_file import Run, query, read_runs
-from aqe_training.labels.features import EXAMPLE_STATUSES, read_features
+from aqe_engine.results.review_file import Run, read_runs, reading
+from aqe_training.labels.features import Features, read_features
 from aqe_training.labels.vocabulary import Vocabulary
 
 EXAMPLE, WRONG, UNKNOWN = range(3)
@@ -31,23 +33,15 @@ class Decisions(NamedTuple):
     left_out: Counter[str]
 
 
-class _Settings(msgspec.Struct):
-    classes: list[str] | None = None
-
-
 def read_decisions(path: Path) -> Decisions:
     runs = read_runs(path)
     # Areas come first, so that a cell checked meanwhile is never seen without its boxes.
     checked = read_features(path, "checked_areas")
     found = read_features(path, "detections", ["class", "status", "run"])
     originals = read_features(path, "originals", ["class", "detection", "run"])
-    listed = [_class_list(text, path) for text in checked.text("classes").tolist()]
-    searched = {
-        run: msgspec.json.decode(settings, type=_Settings).classes or runs[run].card.names
-        for run, settings in query(path, "SELECT run, settings FROM runs")
-    }
+    listed = _checked_classes(path, checked)
     names, old_names, statuses = found.text("class"), originals.text("class"), found.text("status")
-    others = {*names.tolist(), *old_names.tolist()}.union(*filter(None, listed), *searched.values())
+    others = {*names.tolist(), *old_names.tolist()}.union(*listed)
     vocabulary = Vocabulary(["", *(name for run in runs.values() for name in run.card.names), *sorted(others)])
     names, old_names = vocabulary.spelt(names), vocabulary.spelt(old_names)
 
@@ -59,12 +53,7 @@ def read_decisions(path: Path) -> Decisions:
     reclassed = _table(BOX, originals.geometries, originals.fields["run"], old_names, WRONG)[old_names != now]
     boxes = np.concatenate([_table(BOX, found.geometries, found.fields["run"], names, roles), reclassed])
 
-    # "All classes" leaves out those that a run did not search for, as the analyst was never shown them.
-    labelled, any_run = set(names[is_example].tolist()), [name for each in searched.values() for name in each]
-    coverage = [
-        frozenset(vocabulary.spelt([*searched.get(run, any_run), *labelled] if classes is None else classes).tolist())
-        for run, classes in zip(checked.fields["run"].tolist(), listed, strict=True)
-    ]
+    coverage = [frozenset(vocabulary.spelt(classes).tolist()) for classes in listed]
     left_out = Counter(
         {
             "unreviewed": int(((roles == UNKNOWN) & (names != "")).sum()),
@@ -72,7 +61,7 @@ def read_decisions(path: Path) -> Decisions:
             "without a class": int(((roles == UNKNOWN) & (names == "")).sum()),
         }
     )
-    areas = _table(AREA, checked.geometries, checked.fields["run"], coverage)
+    areas = _table(AREA, _searched_part(path, checked, runs), checked.fields["run"], coverage)
     return Decisions(runs, found.crs, boxes, areas, vocabulary.classes[1:], +left_out)
 
 
@@ -83,10 +72,29 @@ def _table(dtype: np.dtype[Any], *columns: Any) -> Array:
     return rows
 
 
-def _class_list(text: str, path: Path) -> list[str] | None:
-    try:
-        return msgspec.json.decode(text or "null", type=list[str] | None)
-    except msgspec.DecodeError as error:
-        raise AqeError(
-            f'{path}: a checked area has the classes {text!r}. Give a list such as ["ship", "plane"], or null for all.'
-        ) from error
+def _checked_classes(path: Path, areas: Features) -> list[frozenset[str]]:
+    listed = []
+    with reading(path) as database:
+        rule = CheckedClasses(database)
+        for text, run in zip(areas.text("classes").tolist(), areas.fields["run"].tolist(), strict=True):
+            try:
+                listed.append(rule.of(text, None if np.isnan(run) else int(run)))
+            except ValueError as error:
+                remedy = 'Give a list such as ["ship", "plane"], or null for all.'
+                raise AqeError(f"{path}: a checked area has the classes {text[:80]!r}. {remedy}") from error
+    return listed
+
+
+def _searched_part(path: Path, areas: Features, runs: dict[int, Run]) -> Array:
+    """Return the areas less the ground that no run of their raster searched, where the analyst was shown no boxes."""
+    gaps = read_features(path, UNSEARCHED)
+    is_gap = gaps.text("reason") != NOT_DETECTED
+    geometries = areas.geometries.copy()
+    for source in {run.source for run in runs.values()}:
+        numbers = [number for number, run in runs.items() if run.source == source]
+        own_gaps = gaps.geometries[is_gap & np.isin(gaps.fields["run"], numbers)]
+        is_own = np.isin(areas.fields["run"], numbers)
+        if len(own_gaps) and is_own.any():
+            unsearched = shapely.union_all(shapely.make_valid(own_gaps))
+            geometries[is_own] = shapely.make_valid(geometries[is_own]) - unsearched
+    return geometries

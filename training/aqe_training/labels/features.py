@@ -1,6 +1,5 @@
 """Polygons with attributes, as a vector file holds them."""
 
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array, from_polygons
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.search.area import to_grid
+from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 from aqe_training.labels.vocabulary import tidy
 
-EXAMPLE_STATUSES = ("accepted", "corrected", "added")
-UNREADABLE = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError)
+_FARTHEST = 1e10  # in any CRS's unit
 
 
 class Features(NamedTuple):
@@ -35,13 +34,13 @@ class Features(NamedTuple):
 
 def read_features(path: Path, layer: str, fields: list[str] | None = None) -> Features:
     try:
-        with warnings.catch_warnings(action="ignore"):  # GDAL's, about a file that it reads all the same
-            meta, fids, wkb, columns = pyogrio.raw.read(path, layer, columns=fields, force_2d=True, return_fids=True)
-    except UNREADABLE as error:
+        with plainly_named(path) as source:
+            meta, fids, wkb, columns = pyogrio.raw.read(source, layer, columns=fields, force_2d=True, return_fids=True)
+    except (*GDAL_FAILURES, UnicodeDecodeError) as error:
         raise unreadable(path, error) from error
     with np.errstate(invalid="ignore"):
         geometries = shapely.from_wkb(wkb, on_invalid="fix")
-        geometries[~np.isfinite(shapely.length(geometries))] = shapely.Polygon()
+        geometries[~(shapely.length(geometries) < _FARTHEST)] = shapely.Polygon()
     return Features(fids, geometries, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)), meta["crs"])
 
 

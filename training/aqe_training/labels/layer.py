@@ -7,16 +7,16 @@ import numpy as np
 import pyogrio
 import shapely
 
+from aqe_contract.schema import EXAMPLE_STATUSES, STATUSES
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth
 from aqe_engine.imagery.listing import RASTER_SUFFIXES
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
+from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 from aqe_training.labels.annotation import is_set
 from aqe_training.labels.features import (
-    EXAMPLE_STATUSES,
-    UNREADABLE,
     Features,
     boxes_in,
     on_grid,
@@ -30,7 +30,6 @@ from aqe_training.labels.windows import blocks_holding, cut
 from aqe_training.sample import Checked, Sample
 
 _CLASS_FIELDS = ("class", "class_name", "classname", "label", "category")
-_REVIEW_STATUSES = (*EXAMPLE_STATUSES, "unreviewed", "rejected")
 
 
 class Rasters:
@@ -59,7 +58,7 @@ def read_layers(path: Path, rasters: Rasters, report: Reporter) -> list[Sample]:
     """Return windows round a file's polygons. A block of ground that holds one is taken to be fully labelled."""
     features, names = _polygons(path, report)
     is_label, is_complete = np.ones(len(names), bool), True
-    if "status" in features.fields and np.isin(features.text("status"), _REVIEW_STATUSES).all():
+    if "status" in features.fields and np.isin(features.text("status"), STATUSES).all():
         is_label, is_complete = np.isin(features.text("status"), EXAMPLE_STATUSES), False
         report.note(f"{path.name} is a review's export, so only its {is_label.sum()} decided boxes are labels.")
     flags = features.text("difficult") if "difficult" in features.fields else np.full(len(names), "")
@@ -106,9 +105,11 @@ def _placed(features: Features, is_label: Array, scene: Scene) -> tuple[Array, A
 def _polygons(path: Path, report: Reporter) -> tuple[Features, Array]:
     """Return a file's one layer of polygons, and each one's class."""
     try:
-        layers = [(name, read_features(path, name)) for name, kind in pyogrio.list_layers(path) if kind]
-    except UNREADABLE as error:
+        with plainly_named(path) as source:
+            listed = pyogrio.list_layers(source)
+    except GDAL_FAILURES as error:
         raise unreadable(path, error) from error
+    layers = [(name, read_features(path, name)) for name, kind in listed if kind]
     layers = [(name, each) for name, each in layers if shapely.area(shapely.convex_hull(each.geometries)).any()]
     layers = [(name, each) for name, each in layers if (shapely.get_dimensions(each.geometries) == 2).all()]
     if len(layers) != 1:

@@ -8,12 +8,14 @@ from typing import Any
 import yaml
 
 from aqe_engine.errors import AqeError
-from aqe_training.labels.annotation import Annotation, numbered_lines, read_text
+from aqe_training.labels.annotation import Annotation, class_name, numbered_lines, read_text
 
 _SPLIT_FOLDER = re.compile(r"(?:.*[-_ ])?(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:\d+|set|images))?", re.I)
 _SPLITS = ("test", "val", "train")  # the last wins: one folder named for both leaves no validation data
 _CLASS_LISTS = ("classes.txt", "obj.names")
 _YAML = (".yaml", ".yml")
+_MOST_YAML_VALUES = 1_000_000
+_DEEPEST_YAML = 20
 _LEVELS_ABOVE = 2  # `labels/val` is read with the data.yaml of the set that it belongs to
 
 
@@ -69,24 +71,44 @@ def _names(path: Path) -> dict[int, str]:
         str(i).isdecimal() and isinstance(name, str) and name.strip() for i, name in pairs
     ):
         raise AqeError(f"{path}: `names` must be a list of class names, or a name for each number.")
-    return dict(sorted((int(i), name) for i, name in pairs))
+    return dict(sorted((int(i), class_name(name, path, f"class {i}")) for i, name in pairs))
 
 
 def _settings(path: Path) -> dict[str, Any]:
     try:
+        text = read_text(path)
+        _check_size(text, path)
         # The base loader keeps every value text, so a class named `no` or `1.10` stays what it is.
-        settings = yaml.load(read_text(path), yaml.BaseLoader)  # nosec B506
+        settings = yaml.load(text, yaml.BaseLoader)  # nosec B506
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<unicode string>",', "at").split()).rstrip(" ^")
         raise AqeError(f"{path} is not valid YAML: {cause}") from error
     return settings if isinstance(settings, dict) else {}
 
 
+def _check_size(text: str, path: Path) -> None:
+    """Refuse YAML that is nested deeply, or whose aliases of aliases would unfold into more than any class list."""
+    sizes: dict[str, int] = {}
+    opened: list[tuple[str, int]] = []
+    values = 0
+    for event in yaml.parse(text, yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor or "", values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = opened.pop()
+            sizes[anchor] = values - values_before
+        values += sizes.get(event.anchor or "", 1) if isinstance(event, yaml.AliasEvent) else 1
+        if values > _MOST_YAML_VALUES or len(opened) > _DEEPEST_YAML:
+            raise AqeError(f"{path} is nested too deeply, or unfolds too far, to describe a data set. Simplify it.")
+
+
 def _entries(config: Path, split: str) -> list[Path]:
     """Return the folders and images that a data.yaml gives for a split."""
     value, found = _settings(config).get(split) or [], []
     for entry in value if isinstance(value, list) else [value]:
-        if (path := _relocated(str(entry), config.parent)) and path.suffix.lower() == ".txt":
+        if not isinstance(entry, str):
+            raise AqeError(f"{config}: `{split}` must be a path, or a list of paths.")
+        if (path := _relocated(entry, config.parent)) and path.suffix.lower() == ".txt":
             found += [_relocated(line, config.parent) for _, line in numbered_lines(read_text(path))]
         else:
             found.append(path)

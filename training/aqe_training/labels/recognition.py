@@ -77,6 +77,8 @@ def _read_json(file: Path) -> list[Annotation]:
             return anylabeling.read(file, document)
         if isinstance(first, dict) and "data" in first and "annotations" in first:
             return label_studio.read(file, document if isinstance(document, list) else [document])
-    except (json.JSONDecodeError, msgspec.ValidationError) as error:
+    except RecursionError as error:
+        raise AqeError(f"{file} is nested too deeply to hold labels. Save it again from the labelling tool.") from error
+    except (ValueError, msgspec.ValidationError) as error:
         raise AqeError(f"{file} is not valid: {error}. Save it again from the labelling tool.") from error
     return []

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.review_file import Run
+from aqe_engine.results.review_file import Run, open_raster
 from aqe_training.labels.decisions import EXAMPLE, UNKNOWN, WRONG, read_decisions
 from aqe_training.labels.features import boxes_in, on_grid
 from aqe_training.labels.windows import merged, without
@@ -45,18 +44,21 @@ class Review(NamedTuple):
 
 def read_review(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> Review:
     runs, crs, boxes, areas, known, left_out = read_decisions(path)
-    by_source: dict[str, list[int]] = defaultdict(list)
-    for number in sorted(runs):
-        by_source[runs[number].source].append(number)
+    by_source: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+    checksums: dict[str, str | None] = {}
+    for number, run in sorted(runs.items(), reverse=True):
+        # A run that recorded no checksum is taken to be of the same pixels as the next one of its raster.
+        checksums[run.source] = run.view.checksum or checksums.get(run.source)
+        by_source[run.source, checksums[run.source]].insert(0, number)
     nearby, is_unplaced, scenes = shapely.STRtree(boxes["geometry"]), boxes["role"] == EXAMPLE, []
 
-    for numbers in by_source.values():
+    for numbers in sorted(by_source.values()):
         is_here = _is_of(boxes, numbers, runs) & (is_unplaced | (boxes["role"] == WRONG))
         swept = areas[_is_of(areas, numbers, runs)]
         if not is_here.any() and not len(swept):
             continue
         near = np.unique(nearby.query(np.concatenate([boxes["geometry"][is_here], swept["geometry"]]))[1])
-        scene, local = _open(path, runs[numbers[-1]]), boxes[near]
+        scene, local = open_raster(path, runs[numbers[-1]], rasters), boxes[near]
         with scene:
             for rows in (local, swept):
                 rows["geometry"] = shapely.make_valid(on_grid(rows["geometry"], crs, scene))
@@ -76,13 +78,6 @@ def read_review(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> Re
 def _is_of(rows: Array, numbers: list[int], runs: dict[int, Run]) -> Array:
     """A row drawn with QGIS's own tools has no run, and belongs to whichever raster it lies on."""
     return np.isin(rows["run"], numbers) | ~np.isin(rows["run"], list(runs))
-
-
-def _open(review: Path, run: Run) -> Scene:
-    try:
-        return Scene(run.source, run.view)
-    except RasterError as error:
-        raise AqeError(f"{review.name} needs its raster. {error} Put it back, or beside the review.") from error
 
 
 def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> ReviewedScene:

@@ -1,0 +1,47 @@
+"""Settings that hold for a whole process. `aqe` makes them; a program that imports the engine keeps its own."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aqe_engine.devices import cores
+
+_BLOCK_CACHE_BYTES = max(2**28, 2**25 * min(cores(), 16))
+"""With less, readers evict each other's blocks, and reading takes as long as the network."""
+
+_is_ours = False
+
+
+@contextmanager
+def owning_process() -> Iterator[None]:
+    """Let the engine size GDAL's cache, and hide the libraries' warnings about what it deals with in its own words."""
+    global _is_ours
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"(rasterio|pyogrio)\b")
+        warnings.filterwarnings("ignore", "Dataset has no geotransform|The dataset's nodata attribute is shadowing")
+        _is_ours = True
+        try:
+            yield
+        finally:
+            _is_ours = False
+
+
+def size_block_cache(extra_bytes: int = 0) -> None:
+    """Give GDAL the cache that a search needs and no more, if the process is the engine's own."""
+    if _is_ours:
+        from rasterio.env import set_gdal_config
+
+        set_gdal_config("GDAL_CACHEMAX", _BLOCK_CACHE_BYTES + extra_bytes)
+
+
+def import_without_pandas() -> None:
+    """Import pyogrio before it can find pandas. It would load that unasked, which adds half to a small job's time."""
+    hidden = [name for name in ("pandas", "geopandas", "pyarrow") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("pyogrio")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
