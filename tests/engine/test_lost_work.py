@@ -10,6 +10,7 @@ import geopandas
 import pytest
 import shapely
 
+from aqe_engine.results.vectors import DRIVERS
 from aqe_engine.staging import staged
 from support.command import aqe, fails, succeeds
 from support.places import SAMPLE, needs_posix
@@ -62,7 +63,11 @@ def test_a_result_is_replaced_and_other_vectors_are_not(suffix, review, tmp_path
     review.box(BOX, "ship", "accepted")
     for _ in range(2):
         succeeds("export", review.path, "-o", tmp_path / f"boxes.{suffix}", "--overwrite")
-    PARCELS.to_file(city := tmp_path / f"city.{suffix}")
+    city = tmp_path / f"city.{suffix}"
+    if suffix == "csv":
+        PARCELS.to_csv(city)
+    else:
+        PARCELS.to_file(city, driver=DRIVERS[city.suffix])
     assert_kept(city, "never replaces", "export", review.path)
 
 
@@ -106,6 +111,7 @@ def test_chips_replace_neither_a_data_set_nor_labels_corrected_since(review, tmp
 def test_the_next_run_clears_a_killed_runs_scratch_but_not_a_living_ones(tmp_path):
     killed = """
 import os, pathlib, sys
+from aqe_engine.results.vectors import DRIVERS
 from aqe_engine.staging import staged
 with staged(pathlib.Path(sys.argv[1])) as path:
     path.write_text("half")

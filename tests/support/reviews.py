@@ -1,6 +1,8 @@
 """Reviews for tests, as the plugin would leave them, with boxes given in the raster's pixels."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pyogrio
@@ -34,13 +36,21 @@ class Reviewing:
     def check(self, bounds, classes=None):
         self._append("checked_areas", shapely.box(*bounds), {"classes": classes and json.dumps(classes), "run": 1})
 
+    def pretend_searched(self, but=None):
+        """Make it the review of a run that found nothing, and whose area left out the bounds `but`."""
+        with closing(sqlite3.connect(self.path)) as database, database:
+            database.execute("DELETE FROM unsearched")
+        if but:
+            outside = shapely.MultiPolygon([shapely.box(*but)])
+            self._append("unsearched", outside, {"reason": "outside the area", "run": 1})
+
     def _append(self, layer, shape, fields):
         crs = self.scene.output_crs
         fields = {name: value for name, value in fields.items() if value is not None}
         columns = [np.array([value], object if isinstance(value, str) else "i4") for value in fields.values()]
         geometry = shapely.to_wkb([on_map(shape, self.scene, crs)])
         pyogrio.raw.write(
-            self.path, geometry, columns, list(fields), layer=layer, geometry_type="Polygon", crs=crs, append=True
+            self.path, geometry, columns, list(fields), layer=layer, geometry_type=shape.geom_type, crs=crs, append=True
         )
 
 

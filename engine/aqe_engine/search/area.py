@@ -16,6 +16,7 @@ from aqe_engine.imagery.scene import Scene
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 _LONLAT = "EPSG:4326"
+_SLIVER_PX = 0.1
 _FARTHEST = 1e10  # in any CRS's unit
 _PIECES_AN_OUTLINE = 256  # a long straight edge bends in another CRS
 _STRAIGHT_DEG, _STRAIGHT_UNITS = 0.001, 100  # and one this short does not
@@ -37,7 +38,7 @@ class Area:
             polygons, crs = self._near(_footprint(scene, scene.crs)), _LONLAT
         placed = to_grid(_in_pieces(polygons, crs or scene.output_crs), crs, scene)
         near = placed[shapely.intersects(shapely.envelope(placed), whole)]
-        area = polygonal(whole & shapely.union_all(_valid(near)))
+        area = _polygonal(whole & shapely.union_all(_valid(near)), _SLIVER_PX)
         shapely.prepare(area)
         return area
 
@@ -51,7 +52,7 @@ class Area:
         turns = np.array([translate(footprint, turn) for turn in (-360, 0, 360)])
         turn, polygon = self._in_degrees.query(turns)
         parts = _valid(self._in_degrees.geometries[polygon]) & turns[turn]
-        return np.array([polygonal(part) for part in parts[shapely.area(parts) > 0]], object)
+        return np.array([_polygonal(part) for part in parts[shapely.area(parts) > 0]], object)
 
     @cached_property
     def _in_degrees(self) -> shapely.STRtree:
@@ -60,10 +61,10 @@ class Area:
         return shapely.STRtree(polygons[np.isfinite(shapely.bounds(polygons)).all(1)])
 
 
-def polygonal(geometry: shapely.Geometry) -> shapely.Geometry:
-    """Return a geometry without the lines and points that an overlay leaves where two shapes only touch."""
+def _polygonal(geometry: shapely.Geometry, least_area: float = 0) -> shapely.Geometry:
+    """Return a geometry without the lines, points and slivers that an overlay leaves where two shapes only touch."""
     parts = shapely.get_parts(shapely.get_parts(geometry))
-    polygons = parts[shapely.area(parts) > 0]
+    polygons = parts[shapely.area(parts) > least_area]
     return polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons.tolist())
 
 

@@ -66,6 +66,7 @@ def test_a_rejected_duplicate_does_not_make_its_unreviewed_twin_background(revie
 
 
 def test_checked_areas_are_background_for_their_classes_but_not_under_an_unreviewed_box(review):
+    review.pretend_searched()
     review.check((0, 0, 300, 300))
     review.check((500, 500, 800, 800), ["Ship"])
     review.box(A, "plane", "unreviewed")
@@ -77,10 +78,25 @@ def test_checked_areas_are_background_for_their_classes_but_not_under_an_unrevie
 
 
 def test_all_classes_means_those_that_the_run_searched_for(review):
+    review.pretend_searched()
+    review.box(C, "plane", "added")
     with closing(sqlite3.connect(review.path)) as db, db:
         db.execute("UPDATE runs SET settings = ?", [json.dumps({"classes": ["Small vehicle"]})])
     review.check((0, 0, 300, 300))
     assert checked_at(read(review.path), 50, 50) == {"small-vehicle"}
+
+
+def test_where_no_model_has_searched_all_classes_means_those_labelled(review):
+    review.box(C, "plane", "added")
+    review.check((0, 0, 300, 300))
+    assert checked_at(read(review.path), 50, 50) == {"plane"}
+
+
+def test_ground_outside_the_runs_area_is_no_background_even_if_it_was_marked_as_checked(review):
+    review.pretend_searched(but=(200, 0, 800, 800))
+    review.check((0, 0, 300, 300), ["ship"])
+    samples = read(review.path)
+    assert (checked_at(samples, 150, 50), checked_at(samples, 250, 50)) == ({"ship"}, set())
 
 
 def test_a_box_across_two_blocks_is_whole_in_one_and_no_background_in_the_other(review):
@@ -186,7 +202,7 @@ def test_one_reviewed_scene_can_be_split(review):
 def test_ground_held_out_is_not_trained_on_through_another_raster(review, raster, tmp_path):
     other = Reviewing(shutil.copy(raster, tmp_path / "later.tif"), "--gsd", 0.5)
     for each in (review, other):
-        each.check((0, 0, 800, 800))
+        each.check((0, 0, 800, 800), ["ship"])
     train, val = hold_out(read(tmp_path))
     held = {each.window for each in val}
     assert held and train and held.isdisjoint(each.window for each in train)
