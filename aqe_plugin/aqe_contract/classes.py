@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from .addresses import redacted
 from .schema import NOT_DETECTED, REJECTED, UNREVIEWED
 
 
+@lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """Return what two spellings of one class share: `Small vehicle`, `small_vehicle` and `small-vehicle` match."""
     return "-".join(name.casefold().replace("_", " ").split())

@@ -25,7 +25,7 @@ from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.store import queries
-from aqe_plugin.review.store.geopackage import centre, from_blob
+from aqe_plugin.review.store.geopackage import centre, envelope, from_blob
 from aqe_plugin.review.store.records import Detection, Row, RunRecord, without_secrets
 from aqe_plugin.review.store.tables import Tables
 from aqe_plugin.shapes import Area, polygons, union
@@ -33,6 +33,8 @@ from aqe_plugin.shapes import Area, polygons, union
 # Two boxes are one object above this IoU. Between classes it takes more, as a ship may lie in a harbour.
 SAME_CLASS_IOU = 0.3
 OTHER_CLASS_IOU = 0.5
+# Two centres are in one place within this share of the shorter side of a box's envelope.
+CONCENTRIC_SHARE = 0.25
 
 
 class Merged(NamedTuple):
@@ -100,6 +102,8 @@ class _Merger:
         self._stop = stop
         self._last_old_run = max(review.runs)
         self._annotated = queries.annotated(tables)
+        self._box_tables = [table for table in (DETECTIONS, CANDIDATES, ORIGINALS) if any(tables.rows(table))]
+        self._has_checked_ground = any(tables.rows(CHECKED_AREAS))
         self._new_numbers: dict[int, int] = {}
         self._repeats: defaultdict[int, list[_Repeat]] = defaultdict(list)  # by the old run that they repeat
 
@@ -162,7 +166,7 @@ class _Merger:
         geometry = box.geometry
         stale: list[Detection] = []
         twins: list[Detection] = []
-        for old in self._old_boxes(geometry, DETECTIONS, CANDIDATES, ORIGINALS):
+        for old in self._old_boxes(geometry):
             if self._is_stale(old):
                 stale.append(old)
             elif _is_same_object(box, geometry, old):
@@ -176,19 +180,16 @@ class _Merger:
         if table == CANDIDATES and any(twin.table == DETECTIONS for twin in twins):
             return False
 
-        # The same object keeps its identity. Stale boxes go anyway, so only the likeliest of them is tested.
-        nearest = min(stale, key=lambda old: _unlikeness(box, old), default=None)
-        if nearest and _is_same_object(box, geometry, nearest):
-            twins.append(nearest)
-        for twin in twins:
-            self._tables.delete(twin.table, twin.row)
-        predecessor = min(twins, key=lambda old: _unlikeness(box, old), default=None)
-        self._tables.insert_box(table, box.values(), predecessor.fid if predecessor else None)
+        # An object that is found again keeps its identity. Stale boxes go anyway, so a rough test will do for them.
+        found_again = twins or [old for old in stale if _is_same_class(box, old) and _is_concentric(box, old)]
+        for old in found_again:
+            self._tables.delete(old.table, old.row)
+        self._tables.insert_box(table, box.values(), found_again[0].fid if found_again else None)
         return table == DETECTIONS
 
-    def _old_boxes(self, geometry: QgsGeometry, *tables: str) -> Iterator[Detection]:
+    def _old_boxes(self, geometry: QgsGeometry) -> Iterator[Detection]:
         bounds = geometry.boundingBox()
-        for table in tables:
+        for table in self._box_tables:
             for row in self._tables.near(table, bounds):
                 if (row["run"] or 0) <= self._last_old_run:
                     yield Detection(table, row)
@@ -206,7 +207,7 @@ class _Merger:
 
     def _is_on_checked_ground(self, box: Detection, geometry: QgsGeometry) -> bool:
         key = class_key(box.class_name)
-        return any(
+        return self._has_checked_ground and any(
             key in map(class_key, self._tables.classes_of(area))
             and Area(from_blob(area["geom"])).contains(*centre(box.row["geom"]))
             for area in self._tables.near(CHECKED_AREAS, geometry.boundingBox())
@@ -224,9 +225,10 @@ def _is_same_object(box: Detection, geometry: QgsGeometry, other: Detection) -> 
     return iou > (SAME_CLASS_IOU if _is_same_class(box, other) else OTHER_CLASS_IOU)
 
 
-def _unlikeness(box: Detection, other: Detection) -> tuple[bool, float, bool]:
-    distance = math.dist(centre(box.row["geom"]), centre(other.row["geom"]))
-    return not _is_same_class(box, other), distance, box.table != other.table
+def _is_concentric(box: Detection, other: Detection) -> bool:
+    west, east, south, north = envelope(box.row["geom"])
+    reach = CONCENTRIC_SHARE * min(east - west, north - south)
+    return math.dist(centre(box.row["geom"]), centre(other.row["geom"])) <= reach
 
 
 def _without_fid(row: Row) -> Row:

@@ -10,6 +10,7 @@ import sqlite3
 import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from threading import Event
 
@@ -60,6 +61,7 @@ def centre(blob: bytes) -> tuple[float, float]:
     return (west + east) / 2, (south + north) / 2
 
 
+@cache
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

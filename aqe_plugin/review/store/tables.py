@@ -121,7 +121,8 @@ class Tables:
             self.update(table, row, dict(after.items() - (before or {}).items()))
 
     def _is_taken(self, fid: int) -> bool:
-        return fid in self._corrected or any(self.row(table, fid) for table in (DETECTIONS, CANDIDATES))
+        query = "SELECT 1 FROM detections WHERE fid = :fid UNION ALL SELECT 1 FROM candidates WHERE fid = :fid"
+        return fid in self._corrected or bool(self.database.execute(query, {"fid": fid}).fetchall())
 
     @cached_property
     def _corrected(self) -> set[int]:
