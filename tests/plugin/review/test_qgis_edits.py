@@ -68,16 +68,21 @@ def test_edits_to_a_review_that_is_not_the_open_one_count_too(start, cars, place
 def test_a_bulk_edit_brings_no_rejected_box_back(start, cars, edit):
     layer = start(cars).session.layers.detections
     press("Right", "X", "X")
+    # Read first: if editing starts while the map is being drawn, QGIS's own next read may come back empty.
+    features = list(layer.getFeatures())
     layer.startEditing()
-    for feature in list(layer.getFeatures()):
+    for feature in features:
         if edit == "class":
             layer.changeAttributeValue(feature.id(), layer.fields().indexOf("class"), "boat")
         elif edit == "move":
-            layer.translateFeature(feature.id(), 1, 1)
+            geometry = feature.geometry()
+            geometry.translate(1, 1)
+            layer.changeGeometry(feature.id(), geometry)
         else:
             feature["fid"] = None
             layer.addFeature(feature)
     assert layer.commitChanges()
+    assert messages() == ""
     expected = {"unreviewed": 9, "added": 9, "rejected": 4} if edit == "copy" else {"corrected": 9, "rejected": 2}
     assert Counter(statuses(cars)) == expected
 
