@@ -8,7 +8,8 @@ from pathlib import Path
 import processing
 import pytest
 from desktop import ENGINE_PYTHON, SAMPLE, click, screenshot, wait_until
-from panel import check_everything, child_engines, mosaic, rows
+from osgeo import gdal
+from panel import check_everything, child_engines, last_settings, mosaic, rows
 from qgis.core import (
     QgsApplication,
     QgsProcessingAlgRunnerTask,
@@ -90,9 +91,44 @@ def test_a_review_is_overwritten_only_on_request(review):
     assert processing.run("aqe:detect", values | {"OVERWRITE": True})["COUNT"] == len(rows(review))
 
 
+def test_overwrite_spares_a_review_with_decisions(review):
+    check_everything(review)
+    with pytest.raises(QgsProcessingException, match=r"review\.gpkg"):
+        processing.run("aqe:detect", {"INPUT": str(SAMPLE), "OUTPUT": review, "OVERWRITE": True})
+    assert {box["status"] for box in rows(review)} == {"accepted"}
+
+
+def test_overwrite_spares_a_geopackage_of_other_layers(review, home):
+    city = str(home / "city.gpkg")
+    gdal.VectorTranslate(city, review, layers=["detections"], layerName="parcels")
+    for algorithm, source in (("aqe:exportresults", review), ("aqe:detect", str(SAMPLE))):
+        with pytest.raises(QgsProcessingException, match=r"city\.gpkg"):
+            processing.run(algorithm, {"INPUT": source, "OUTPUT": city, "OVERWRITE": True})
+    assert len(rows(city, "parcels")) > 50
+
+
+def test_overwrite_spares_a_file_that_is_in_the_project(review, project, home):
+    values = {"INPUT": review, "OUTPUT": str(home / "boxes.geojson"), "OVERWRITE": True}
+    project.addMapLayer(QgsVectorLayer(processing.run("aqe:exportresults", values)["OUTPUT"], "exported"))
+    with pytest.raises(QgsProcessingException, match="in the project as “exported”"):
+        processing.run("aqe:exportresults", values)
+    project.addMapLayer(QgsVectorLayer(f"{review}|layername=detections", "found"))
+    with pytest.raises(QgsProcessingException, match="in the project as “found”"):
+        processing.run("aqe:detect", {"INPUT": str(SAMPLE), "OUTPUT": review, "OVERWRITE": True})
+
+
+def test_the_device_and_float32_reach_the_engine(home):
+    values = {"INPUT": str(SAMPLE), "DEVICE": 1, "FLOAT32": True, "OUTPUT": str(home / "boxes.gpkg")}
+    settings = last_settings(processing.run("aqe:detect", values)["OUTPUT"])
+    assert settings["device"] == "cpu"
+    assert settings["precision"] == "float32"
+
+
 def test_cancel_stops_the_engine(home, tmp_path):
     algorithm = QgsApplication.processingRegistry().algorithmById("aqe:detect")
-    context, feedback, ended = QgsProcessingContext(), QgsProcessingFeedback(), []
+    context = QgsProcessingContext()
+    feedback = QgsProcessingFeedback()
+    ended = []
     values = {"INPUT": str(mosaic(tmp_path, 8)), "OUTPUT": str(home / "large.gpkg")}
     task = QgsProcessingAlgRunnerTask(algorithm, values, context, feedback)
     task.executed.connect(lambda succeeded, _: ended.append(succeeded))
