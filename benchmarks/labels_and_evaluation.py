@@ -20,8 +20,8 @@ import rasterio
 import shapely
 from affine import Affine
 
-from aqe_engine.empty_review import write_empty_review
 from aqe_engine.geometry.boxes import DETECTION, Array, corners
+from aqe_engine.jobs.new import write_empty_review
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Silence

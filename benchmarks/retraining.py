@@ -27,7 +27,7 @@ from aqe_engine.geometry.boxes import corners
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Silence
-from aqe_engine.results.review_file import read_runs
+from aqe_engine.store.reader import read_runs
 from aqe_training.evaluation import Evaluation, score
 from aqe_training.evaluation.matching import FALSE, HIT
 from aqe_training.evaluation.search import search_samples

@@ -25,16 +25,16 @@ def detect(path: str | Path | Iterable[str | Path], **options: Any) -> geopandas
 
     import geopandas
 
-    from aqe_engine.job import run_job
+    from aqe_engine.jobs.detect import detect_rasters
     from aqe_engine.options import parse_options
+    from aqe_engine.outputs.destination import Outputs
     from aqe_engine.reporting import Reporter
-    from aqe_engine.results.outputs import Outputs
-    from aqe_engine.results.vectors import boxes_sql
+    from aqe_engine.store.queries import boxes_sql
 
     paths = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
     if not all(isinstance(each, str | os.PathLike) for each in paths):
         raise AqeError("Give the path of a raster or a folder, or a list of paths, and not an open raster or pixels.")
     with tempfile.TemporaryDirectory() as folder:
         record = Path(folder) / "detections.gpkg"
-        run_job(paths, Outputs(record), parse_options(options), Reporter())
+        detect_rasters(paths, Outputs(record), parse_options(options), Reporter())
         return geopandas.read_file(record, sql=boxes_sql(record))

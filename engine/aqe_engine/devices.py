@@ -12,6 +12,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+STREAMS = min(cores(), 4)
+"""Tiles in the network at once on a CPU. Each holds its activations, so this bounds memory."""
+
+
 def has_torch() -> bool:
     return importlib.util.find_spec("torch") is not None
 

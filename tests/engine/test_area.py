@@ -10,7 +10,7 @@ import shapely
 from shapely.affinity import translate
 
 import aqe_engine
-from aqe_engine.search.onnx_runner import OnnxRunner
+from aqe_engine.backends.onnx_backend import OnnxBackend
 from support.command import aqe, fails, succeeds
 from support.forms import FORMS
 from support.matching import layer
@@ -113,13 +113,13 @@ def test_an_unusable_area_is_refused(raster, tmp_path):
 
 
 def test_empty_ground_is_skipped_and_recorded(tmp_path, monkeypatch):
-    run, pixels_run = OnnxRunner.__call__, []
+    run, pixels_run = OnnxBackend.__call__, []
 
     def counting(self, pixels, min_score):
         pixels_run.append(pixels.size // 3)
         return run(self, pixels, min_score)
 
-    monkeypatch.setattr(OnnxRunner, "__call__", counting)
+    monkeypatch.setattr(OnnxBackend, "__call__", counting)
     island = sample().with_collar(0, 1500).write(tmp_path / "a.tif", tiled=True, compress="lzw")
     result = succeeds("detect", island, "-o", tmp_path / "a.gpkg", "--tile-size", 512, "--gsd", 0.5)
     assert sum(result["counts"].values()) > 5

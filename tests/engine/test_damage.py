@@ -9,8 +9,8 @@ import rasterio
 from affine import Affine
 
 from aqe_engine.errors import RasterError
+from aqe_engine.inference.scheduling import SceneResults
 from aqe_engine.results import record
-from aqe_engine.search.stream import Search
 from support.command import aqe, fails, succeeds
 from support.matching import layer
 from support.places import SAMPLE
@@ -90,14 +90,14 @@ def test_bad_files_in_a_folder_leave_no_trace_and_do_not_stop_the_others(tmp_pat
 
 
 def test_boxes_already_written_are_withdrawn_when_their_raster_fails(tmp_path, monkeypatch):
-    rasters, detections = [sample().write(tmp_path / name) for name in ("a.tif", "b.tif")], Search.detections
+    rasters, detections = [sample().write(tmp_path / name) for name in ("a.tif", "b.tif")], SceneResults.detections
 
     def failing_at_the_end(search, on_progress):
         yield from detections(search, on_progress)
         if search.scene.name == "a.tif":
             raise RasterError("a.tif broke")
 
-    monkeypatch.setattr(Search, "detections", failing_at_the_end)
+    monkeypatch.setattr(SceneResults, "detections", failing_at_the_end)
     monkeypatch.setattr(record, "_BOXES_A_WRITE", 1)
     assert "1 of 2" in fails("detect", *rasters, "-o", tmp_path / "a.gpkg", "--candidate-score", 0.1)
     assert [set(layer(tmp_path / "a.gpkg", name).run) for name in ("detections", "candidates", "runs")] == [{2}] * 3

@@ -7,13 +7,13 @@ import pytest
 
 import aqe_engine
 from aqe_engine.geometry.boxes import DETECTION
+from aqe_engine.inference.postprocessing import PostProcessor, as_candidates
+from aqe_engine.inference.tta import AUGMENTATIONS, merge_augmented
 from aqe_engine.models.card import Card, ObjectClass
-from aqe_engine.search.candidates import Sieve, as_candidates
-from aqe_engine.search.thorough import LOOKS, consensus
 from support.places import SAMPLE
 
 CARD = Card(name="tanks", classes=(ObjectClass("tank", length_m=(3, 100)), ObjectClass("shed")))
-SIEVE = Sieve(CARD, 0.3, 0.5)
+POSTPROCESSOR = PostProcessor(CARD, 0.3, 0.5)
 
 
 def found(*rows):
@@ -22,21 +22,21 @@ def found(*rows):
 
 def test_size_limits_are_in_metres_and_need_a_resolution():
     boxes = found(*(([0, 0, 2, side, 0], label, 0.9, 0.1) for side in (5, 7, 199, 201) for label in (0, 1)))
-    kept = SIEVE.plausible(boxes)
+    kept = POSTPROCESSOR.plausible(boxes)
     assert kept["box"][kept["label"] == 0, 3].tolist() == [7, 199]
     assert (kept["label"] == 1).sum() == 4
-    assert len(Sieve(CARD, 0.3, None).plausible(boxes)) == 8
+    assert len(PostProcessor(CARD, 0.3, None).plausible(boxes)) == 8
 
 
 def test_boxes_are_averaged_by_certainty_whichever_way_they_are_spelt():
     sure, unsure = ([0, 0, 40, 10, 0.0], 0, 0.8, 0.01), ([5, 0, 10, 45, math.pi / 2 + 0.05], 0, 0.8, 0.02)
     weak, astray = ([2, 1, 40, 10, 0.0], 0, 0.4, 0.001), ([22, 0, 40, 10, 0.0], 0, 0.7, 0.001)
-    (box,) = SIEVE.fuse(found(unsure, weak, sure, astray))
+    (box,) = POSTPROCESSOR.fuse(found(unsure, weak, sure, astray))
     assert box["box"] == pytest.approx([1, 0, 41, 10, 0.01])  # weights of 4 to 1
     assert box["score"] == pytest.approx(0.8)
 
 
-@pytest.mark.parametrize("look", LOOKS)
+@pytest.mark.parametrize("look", AUGMENTATIONS)
 def test_a_look_is_undone_exactly(look):
     pixels = np.zeros((1, 160, 224, 3), np.uint8)
     pixels[0, 40:50, 30:40] = pixels[0, 60:70, 70:80] = 255
@@ -54,7 +54,7 @@ def test_a_look_is_undone_exactly(look):
 
 def test_what_one_look_alone_sees_scores_less():
     agreed, lone = ([0, 0, 40, 10, 0], 0, 0.8, 0.1), ([99, 0, 40, 10, 0], 0, 0.8, 0.1)
-    merged = consensus([found(agreed, lone), *[found(agreed)] * 3], SIEVE, 0.3)
+    merged = merge_augmented([found(agreed, lone), *[found(agreed)] * 3], POSTPROCESSOR, 0.3)
     assert merged["score"] == pytest.approx([0.8, 0.5])
 
 

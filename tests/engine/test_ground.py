@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from aqe_engine.geometry.boxes import DETECTION, from_corners
 from aqe_engine.imagery.scene import open_scene
+from aqe_engine.inference.area import to_grid
 from aqe_engine.models.card import Card, ObjectClass
-from aqe_engine.results.features import box_columns
-from aqe_engine.search.area import to_grid
+from aqe_engine.store.features import box_columns
 from support.forms import GEOMETRIES, moved
 from support.rasters import noise
 

@@ -13,7 +13,7 @@ import pytest
 import shapely
 
 from aqe_engine.cli.console import JsonConsole
-from aqe_engine.search.finder import Finder
+from aqe_engine.inference.tile_detector import TileDetector
 from support.command import aqe, fails, succeeds
 from support.matching import layer
 from support.places import needs_posix
@@ -67,8 +67,8 @@ def test_killed_at_random_points_and_resumed(job, undisturbed, tmp_path, monkeyp
         assert process.returncode != 0
         assert not path.exists()
 
-    search, searched = Finder.__call__, []
-    monkeypatch.setattr(Finder, "__call__", lambda self, tiles: searched.append(tiles) or search(self, tiles))
+    search, searched = TileDetector.__call__, []
+    monkeypatch.setattr(TileDetector, "__call__", lambda self, tiles: searched.append(tiles) or search(self, tiles))
     assert "--resume" in fails(*job, path)
     assert "--overwrite" in fails(*job, path, "--min-score", 0.5)
     assert "other rasters, options" in fails(*job, path, "--resume", "--min-score", 0.5)

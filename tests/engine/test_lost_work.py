@@ -10,7 +10,7 @@ import geopandas
 import pytest
 import shapely
 
-from aqe_engine.results.vectors import DRIVERS
+from aqe_engine.outputs.vectors import DRIVERS
 from aqe_engine.staging import staged
 from support.command import aqe, fails, succeeds
 from support.places import SAMPLE, needs_posix
@@ -111,7 +111,7 @@ def test_chips_replace_neither_a_data_set_nor_labels_corrected_since(review, tmp
 def test_the_next_run_clears_a_killed_runs_scratch_but_not_a_living_ones(tmp_path):
     killed = """
 import os, pathlib, sys
-from aqe_engine.results.vectors import DRIVERS
+from aqe_engine.outputs.vectors import DRIVERS
 from aqe_engine.staging import staged
 with staged(pathlib.Path(sys.argv[1])) as path:
     path.write_text("half")

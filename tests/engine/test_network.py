@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from aqe_engine.backends.loading import load_backend
+from aqe_engine.backends.onnx_backend import open_session
+from aqe_engine.backends.torch_backend import TorchBackend
 from aqe_engine.errors import AqeError
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.models.catalogue import find_model
@@ -13,9 +16,6 @@ from aqe_engine.models.folder import open_model
 from aqe_engine.network.codes import CalibratedCode
 from aqe_engine.network.detector import Detector
 from aqe_engine.network.weights import load_network
-from aqe_engine.onnx_session import open_session
-from aqe_engine.search.runner import load_runner
-from aqe_engine.search.torch_runner import TorchRunner
 from support.places import ROOT, SAMPLE
 
 BUNDLED = sorted(path.parent for path in ROOT.glob("resources/models/*/float32.onnx"))
@@ -66,8 +66,8 @@ def test_the_default_code_decodes_as_the_manual_says():
 
 def test_onnx_agrees_with_torch(tiles):
     model = find_model("fast")
-    by_onnx = load_runner(model, "cpu", "float32", 1)(tiles, 0.0)
-    by_torch = TorchRunner(model, "cpu", half=False)(tiles, 0.0)
+    by_onnx = load_backend(model, "cpu", "float32", 1)(tiles, 0.0)
+    by_torch = TorchBackend(model, "cpu", half=False)(tiles, 0.0)
     is_object = by_torch[:, 9:].max(1) > 0.1
     assert is_object.sum() > 20
     np.testing.assert_allclose(by_onnx[:, 9:], by_torch[:, 9:], atol=1e-3)
@@ -90,7 +90,7 @@ def limit_memory(monkeypatch, images):
 
 
 def test_running_out_of_memory_lowers_the_batch_for_good(tiles, monkeypatch):
-    runner = TorchRunner(find_model("fast"), "cpu", half=False)
+    runner = TorchBackend(find_model("fast"), "cpu", half=False)
     expected = runner(tiles, 0.0)
     sizes = limit_memory(monkeypatch, 2)
     np.testing.assert_allclose(runner(tiles, 0.0)[:, [0, 1, 2, 13]], expected[:, [0, 1, 2, 13]], atol=1e-4)
@@ -101,7 +101,7 @@ def test_running_out_of_memory_lowers_the_batch_for_good(tiles, monkeypatch):
 
 
 def test_no_room_for_one_tile_is_a_message(tiles, monkeypatch):
-    runner = TorchRunner(find_model("fast"), "cpu", half=False)
+    runner = TorchBackend(find_model("fast"), "cpu", half=False)
     limit_memory(monkeypatch, 0)
     with pytest.raises(AqeError, match="--tile-size"):
         runner(tiles, 0.5)

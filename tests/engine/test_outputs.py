@@ -15,7 +15,7 @@ import shapely
 
 import aqe_engine
 from aqe_engine.errors import AqeError
-from aqe_engine.results.review_file import read_runs
+from aqe_engine.store.reader import read_runs
 from support.command import aqe, fails, succeeds
 from support.forms import FORMS, moved
 from support.matching import layer, read_dota

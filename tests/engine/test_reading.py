@@ -17,7 +17,7 @@ from rasterio.control import GroundControlPoint
 from aqe_engine.errors import RasterError
 from aqe_engine.imagery.scene import Scene, open_scene
 from aqe_engine.imagery.view import View
-from aqe_engine.results.review_file import read_runs
+from aqe_engine.store.reader import read_runs
 from support.command import aqe, succeeds
 from support.matching import layer, read_dota
 from support.rasters import HALF_METRE, Ground, noise, sample, write_vrt

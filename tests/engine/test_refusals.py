@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import aqe_engine
 from aqe_engine.cli import main
-from aqe_engine.results.record import RecordSink
+from aqe_engine.store.writer import ReviewWriter
 from support.command import fails, succeeds
 from support.matching import layer
 from support.places import SAMPLE, needs_posix
@@ -113,7 +113,7 @@ def test_a_shapefile_with_a_part_open_on_windows_stays_whole(is_opened_meanwhile
     succeeds("detect", SAMPLE, "-o", "a.shp")
     before = contents(tmp_path)
     if is_opened_meanwhile:
-        monkeypatch.setattr(RecordSink, "add", hold)
+        monkeypatch.setattr(ReviewWriter, "add", hold)
     else:
         hold()
     assert "a.dbf is open in another program" in fails("detect", SAMPLE, "-o", "a.shp", "--overwrite")
@@ -122,7 +122,7 @@ def test_a_shapefile_with_a_part_open_on_windows_stays_whole(is_opened_meanwhile
 
 
 def test_a_file_that_appears_during_the_run_is_not_overwritten(tmp_path, monkeypatch):
-    monkeypatch.setattr(RecordSink, "end", lambda *_: (tmp_path / "a.gpkg").write_text("precious"))
+    monkeypatch.setattr(ReviewWriter, "end", lambda *_: (tmp_path / "a.gpkg").write_text("precious"))
     assert "already exists" in fails("detect", SAMPLE, "-o", "a.gpkg")
     assert (tmp_path / "a.gpkg").read_text() == "precious"
 

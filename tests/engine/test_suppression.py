@@ -12,12 +12,14 @@ from aqe_engine.geometry import nms
 from aqe_engine.geometry.boxes import DETECTION, corners
 from aqe_engine.geometry.nms import leaders, rank
 from aqe_engine.geometry.overlap import rotated_iou
+from aqe_engine.inference.postprocessing import PostProcessor
 from aqe_engine.models.card import Card, ObjectClass
-from aqe_engine.search.candidates import Sieve
 
 
 def nms_aq(detections, xi=0.1, min_score=0.3):
-    return Sieve(Card(name="boats", classes=(ObjectClass("boat"),), xi=xi), min_score, None).suppress(detections)
+    return PostProcessor(Card(name="boats", classes=(ObjectClass("boat"),), xi=xi), min_score, None).suppress(
+        detections
+    )
 
 
 def crowd(seed, count, side):

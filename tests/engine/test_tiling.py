@@ -9,15 +9,14 @@ from hypothesis import strategies as st
 import aqe_engine
 from aqe_engine.geometry.boxes import DETECTION
 from aqe_engine.imagery.scene import open_scene
+from aqe_engine.inference.plan import plan_tiles
+from aqe_engine.inference.postprocessing import PostProcessor, merge_seams
+from aqe_engine.inference.tile_detector import TileDetector
+from aqe_engine.inference.tile_reader import TileReader
+from aqe_engine.inference.tiling import CELL_PX, MARGIN_PX, cut_tiles
 from aqe_engine.models.card import Card, ObjectClass
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
-from aqe_engine.search.candidates import Sieve
-from aqe_engine.search.finder import Finder
-from aqe_engine.search.plan import plan_search
-from aqe_engine.search.seams import merge_seams
-from aqe_engine.search.tile_reader import TileReader
-from aqe_engine.search.tiling import CELL_PX, MARGIN_PX, cut_tiles
 from support.matching import agreement
 from support.places import reference
 from support.rasters import sample
@@ -45,20 +44,20 @@ def test_a_whole_ship_beats_the_parts_that_two_tiles_saw_of_it():
     (coarse,), (upper, lower) = cut_tiles((0, 0, 900, 1800), 1024, 1024, 4), cut_tiles((0, 0, 900, 1800), 1024, 1024)
     sightings = [(upper, 720, 420, 0.7), (lower, 1100, 400, 0.7), (coarse, 900, 860, 0.6)]
     found = [(tile, np.array([([400, y, 120, px, 0], 0, score, 0.02)], DETECTION)) for tile, y, px, score in sightings]
-    sieve = Sieve(Card(name="test", classes=(ObjectClass("ship"),)), 0.3, None)
-    assert np.concatenate(list(merge_seams(found, sieve)))["box"].tolist() == [[400, 900, 120, 860, 0]]
+    postprocessor = PostProcessor(Card(name="test", classes=(ObjectClass("ship"),)), 0.3, None)
+    assert np.concatenate(list(merge_seams(found, postprocessor)))["box"].tolist() == [[400, 900, 120, 860, 0]]
 
 
 @pytest.fixture(scope="module")
 def tall_plan(tmp_path_factory):
     path = sample().repeated(1, 12).write(tmp_path_factory.mktemp("tall") / "a.tif")
     with open_scene(path) as scene:
-        finder = Finder(scene, find_model("fast"), Options(tile_size=768), "cpu")
-        yield plan_search(finder, shapely.box(0, 0, scene.width, scene.height))
+        detector = TileDetector(scene, find_model("fast"), Options(tile_size=768), "cpu")
+        yield plan_tiles(detector, shapely.box(0, 0, scene.width, scene.height))
 
 
 def test_releasing_boxes_row_by_row_keeps_what_one_suppression_would(tall_plan):
-    random, sieve, found = np.random.default_rng(0), tall_plan.finder.sieve, []
+    random, postprocessor, found = np.random.default_rng(0), tall_plan.detector.postprocessor, []
     for (tile,) in tall_plan.batches:
         boxes, side_px = np.zeros(40 if tile.reduction == 1 else 3, DETECTION), 40 * tile.reduction**2
         low, high = np.multiply(tile.core, tile.reduction).reshape(2, 2)
@@ -67,15 +66,15 @@ def test_releasing_boxes_row_by_row_keeps_what_one_suppression_would(tall_plan):
         )
         boxes["score"] = random.uniform(0.3, 1, len(boxes))
         found.append((tile, boxes))
-    released = list(merge_seams(found, sieve))
-    at_once = sieve.suppress(np.concatenate([boxes for _, boxes in found]))
+    released = list(merge_seams(found, postprocessor))
+    at_once = postprocessor.suppress(np.concatenate([boxes for _, boxes in found]))
     assert sum(len(part) > 0 for part in released) > 1
     assert sorted(np.concatenate(released)["score"]) == sorted(at_once["score"])
 
 
 @pytest.mark.parametrize("share_kept", [1, 0.7, 0])
 def test_the_coarse_pass_gets_the_same_pixels_from_fine_tiles_as_from_the_file(tall_plan, share_kept, monkeypatch):
-    scene, random = tall_plan.finder.scene, np.random.default_rng(0)
+    scene, random = tall_plan.detector.scene, np.random.default_rng(0)
     reader, read, reads = TileReader(scene), scene.read, []
     monkeypatch.setattr(scene, "read", lambda *window: reads.append(window) or read(*window))
     for (tile,) in tall_plan.batches:

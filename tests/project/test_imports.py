@@ -11,11 +11,13 @@ from support.places import ROOT
 # A module may import from its own layer and from those before it.
 ENGINE_LAYERS = [
     {"errors", "reporting"},
-    {"staging", "options", "devices", "onnx_session", "geometry"},
+    {"staging", "vector_files", "options", "devices", "process", "geometry"},
     {"imagery", "models"},
     {"network"},
-    {"search", "results"},
-    {"job", "empty_review", "model_view"},
+    {"backends", "store"},
+    {"inference"},
+    {"outputs"},
+    {"jobs"},
     {"api", "cli", "__init__", "__main__"},
 ]
 TRAINING_LAYERS = [

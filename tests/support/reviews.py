@@ -10,8 +10,8 @@ import shapely
 
 from aqe_engine.geometry.boxes import corners
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.results.features import on_map
-from aqe_engine.results.review_file import read_runs
+from aqe_engine.store.features import on_map
+from aqe_engine.store.reader import read_runs
 from support.command import succeeds
 
 

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from aqe_engine.cli import main
-from aqe_engine.search import finder
+from aqe_engine.search import detector
 from aqe_training.config import read_config
 from aqe_training.crops import source
 from aqe_training.paper.ablation import as_text
@@ -66,8 +66,8 @@ def test_each_run_is_trained_once_on_imagery_decoded_once(command, tmp_path, mon
 
 def test_each_xi_reaches_the_search(command, monkeypatch):
     seen = set()
-    real = finder.Finder.__call__
-    monkeypatch.setattr(finder.Finder, "__call__", lambda f, tiles: seen.add(f.model.card.xi) or real(f, tiles))
+    real = detector.TileDetector.__call__
+    monkeypatch.setattr(detector.TileDetector, "__call__", lambda f, tiles: seen.add(f.model.card.xi) or real(f, tiles))
     succeeds(*command, "--table", "xi", "--seeds", 1)
     assert seen == {0, 0.05, 0.1, 0.2, 0.5}
 

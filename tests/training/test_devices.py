@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import torch
 
+from aqe_engine.backends.torch_backend import TorchBackend
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.models.card import Architecture, Card, ObjectClass
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.network.weights import build_network, fold_batch_norm
 from aqe_engine.reporting import Silence
-from aqe_engine.search.torch_runner import TorchRunner
 from aqe_training.config import CropConfig, LossConfig
 from aqe_training.crops.source import Crops
 from aqe_training.labels import read_labels
@@ -70,7 +70,7 @@ def test_a_network_in_float16_places_its_boxes_in_float32(host):
 def test_the_bundled_model_finds_the_same_in_float16_even_beside_flat_black():
     with open_scene(SAMPLE, (0.2, 0.35)) as scene:
         tile = scene.read(-64, 500, 320, 192)[None]
-    single, half = (TorchRunner(find_model("fast"), "cpu", half=half)(tile, 0.0) for half in (False, True))
+    single, half = (TorchBackend(find_model("fast"), "cpu", half=half)(tile, 0.0) for half in (False, True))
     is_object = single[:, 9:].max(1) > 0.1
     assert is_object.sum() > 5
     np.testing.assert_allclose(half[:, 9:], single[:, 9:], atol=0.02)

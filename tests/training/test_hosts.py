@@ -10,6 +10,7 @@ from pytest import approx
 from torch.nn import functional as F
 from torchvision.ops import MultiScaleRoIAlign, box_convert, box_iou
 
+from aqe_engine.backends.onnx_backend import open_session
 from aqe_engine.models.card import Architecture, Card, ObjectClass
 from aqe_engine.network.export import export_onnx
 from aqe_engine.network.paper.proposals import (
@@ -23,7 +24,6 @@ from aqe_engine.network.paper.pyramid import upright_iou
 from aqe_engine.network.paper.retinanet import RetinaNet
 from aqe_engine.network.paper.two_stage import pool_rotated, pool_upright
 from aqe_engine.network.weights import build_network, fold_batch_norm, with_auxiliary_outputs
-from aqe_engine.onnx_session import open_session
 from aqe_training.config import LossConfig
 from aqe_training.crops.batch import Batch
 from aqe_training.paper.matching import draw, envelopes, match_anchors, match_regions

@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 
+from aqe_engine.backends.onnx_backend import OnnxBackend, open_session
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.overlap import rotated_iou
 from aqe_engine.imagery.scene import open_scene
@@ -17,8 +18,6 @@ from aqe_engine.models.catalogue import find_model
 from aqe_engine.network.detector import Selection
 from aqe_engine.network.export import export_onnx
 from aqe_engine.network.weights import load_network
-from aqe_engine.onnx_session import open_session
-from aqe_engine.search.onnx_runner import OnnxRunner
 from aqe_training.quantisation.graph import export_int8
 from aqe_training.quantisation.inheritance import Inheritance
 from aqe_training.quantisation.weights import LEVELS, equalise, input_moments, rounded
@@ -128,7 +127,7 @@ def test_telemetry_is_off_before_any_graph_is_opened(job, float32, pictures, tmp
     model = find_model("fast")
     with pytest.raises(InterruptedError):
         if job == "detecting":
-            OnnxRunner(model.onnx("int8"), 1, 1)
+            OnnxBackend(model.onnx("int8"), 1, 1)
         else:
             export_int8(load_network(model), float32, tmp_path / "int8.onnx", pictures[:1])
     assert [name for name, *_ in calls.mock_calls] == ["opt_out", "open"]

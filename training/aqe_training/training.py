@@ -11,8 +11,9 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
+from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
-from aqe_engine.models.card import Card, ObjectClass, Parent, class_key, write_card
+from aqe_engine.models.card import Card, ObjectClass, Parent, write_card
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import CARD, Model, open_model
 from aqe_engine.network.dense import DenseDetector

@@ -61,15 +61,16 @@ def detect(
     """Find oriented boxes in rasters, or in folders of them."""
     started = time.monotonic()
     import_without_pandas()
-    from aqe_engine.job import run_job
-    from aqe_engine.results.outputs import Outputs
+    from aqe_engine.jobs.detect import detect_rasters
+    from aqe_engine.outputs.destination import Outputs
 
     outputs = Outputs(output, kind == "dota", preview, overwrite)
-    summary = run_job(rasters, outputs, parse_options(options), console, resume=resume, scheduler=scheduler)
+    summary = detect_rasters(rasters, outputs, parse_options(options), console, resume=resume, scheduler=scheduler)
     if summary.failures:
         total = summary.searched + len(summary.failures)
         raise AqeError(f"{len(summary.failures)} of {total} rasters failed, as said above. {output} holds the others.")
-    counts, seconds = summary.counts, time.monotonic() - started
+    counts = summary.counts
+    seconds = time.monotonic() - started
     closing = f"{counts.total()} boxes written to {output} in {seconds:.1f} s."
     text = f"{table(counts.most_common())}\n{closing}" if counts else closing
     console.result(text, output=output, counts=dict(counts.most_common()), seconds=round(seconds, 3))
@@ -83,7 +84,7 @@ def detect(
 def new(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
     """Make an empty review, to label a raster without detecting."""
     import_without_pandas()
-    from aqe_engine.empty_review import write_empty_review
+    from aqe_engine.jobs.new import write_empty_review
 
     write_empty_review(raster, output, parse_options(options), console, overwrite=overwrite)
     console.result(f"An empty review is in {output}.", output=output)
@@ -98,7 +99,7 @@ def new(console: Console, raster: str, output: Path, overwrite: bool, **options:
 def view(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
     """Save a raster as the model would see it."""
     import_without_pandas()
-    from aqe_engine.model_view import write_view
+    from aqe_engine.jobs.view import write_view
 
     write_view(raster, output, parse_options(options), console, overwrite=overwrite)
     console.result(f"The model's view is in {output}.", output=output)

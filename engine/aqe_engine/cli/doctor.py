@@ -21,11 +21,11 @@ def doctor(console: Console) -> None:
     from pathlib import Path
 
     from aqe_engine.devices import choose_device, has_torch
-    from aqe_engine.job import run_job
+    from aqe_engine.jobs.detect import detect_rasters
     from aqe_engine.models.catalogue import models_folder
     from aqe_engine.options import Options
+    from aqe_engine.outputs.destination import Outputs
     from aqe_engine.reporting import Reporter
-    from aqe_engine.results.outputs import Outputs
 
     gpu = None
     if choose_device("auto") == "cuda":
@@ -34,7 +34,7 @@ def doctor(console: Console) -> None:
         gpu = torch.cuda.get_device_name()
     with tempfile.TemporaryDirectory() as folder:
         sample = str(resources.files("aqe_resources") / "sample" / "rotterdam.tif")
-        boxes = run_job([sample], Outputs(Path(folder) / "sample.gpkg"), Options(), Reporter()).counts.total()
+        boxes = detect_rasters([sample], Outputs(Path(folder) / "sample.gpkg"), Options(), Reporter()).counts.total()
     facts = {
         "version": __version__,
         "python": platform.python_version(),

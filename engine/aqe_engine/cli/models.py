@@ -21,7 +21,9 @@ def models(console: Console) -> None:
     from aqe_engine.models.catalogue import default_name, listed_folders
     from aqe_engine.models.folder import open_model
 
-    default, listed, lines = default_name(choose_device("auto")), [], []
+    default = default_name(choose_device("auto"))
+    listed = []
+    lines = []
     for name, folder in listed_folders().items():
         try:
             card = open_model(folder).card
@@ -45,7 +47,7 @@ def models(console: Console) -> None:
 @with_console
 def add(console: Console, path: Path) -> None:
     """Copy a model folder, or a zip of one, to where it can be used by name."""
-    from aqe_engine.models.catalogue import add_model
+    from aqe_engine.jobs.add_model import add_model
 
     folder = add_model(path).folder
     console.result(f"Added. Use it with --model {folder.name}", name=folder.name, path=folder)

@@ -16,7 +16,7 @@ def standby(context: click.Context) -> None:
     """Load the libraries, then run the one command that arrives on standard input as a JSON list of arguments."""
     with suppress(ImportError):  # the command will meet it again, and can report it
         import_without_pandas()
-        importlib.import_module("aqe_engine.job")
-        importlib.import_module("aqe_engine.search.onnx_runner")
+        importlib.import_module("aqe_engine.jobs.detect")
+        importlib.import_module("aqe_engine.backends.onnx_backend")
     if line := sys.stdin.buffer.readline().strip():
         context.find_root().command.main(json.loads(line), "aqe")

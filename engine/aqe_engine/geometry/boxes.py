@@ -27,21 +27,24 @@ CORNER_SIGNS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 
 def half_sides(boxes: Array) -> Array:
     """Return (..., 2, 2): the vectors from each centre to the middle of its two sides, w's first."""
-    w, h, theta = boxes[..., 2] / 2, boxes[..., 3] / 2, boxes[..., 4]
-    cos, sin = np.cos(theta), np.sin(theta)
+    w = boxes[..., W] / 2
+    h = boxes[..., H] / 2
+    theta = boxes[..., THETA]
+    cos = np.cos(theta)
+    sin = np.sin(theta)
     return np.stack([w * cos, w * sin, -h * sin, h * cos], -1).reshape(*boxes.shape[:-1], 2, 2)
 
 
 def corners(boxes: Array) -> Array:
     """Return (..., 4, 2) corners, clockwise on the screen."""
-    return boxes[..., None, :2] + CORNER_SIGNS @ half_sides(boxes)
+    return boxes[..., None, CENTRE] + CORNER_SIGNS @ half_sides(boxes)
 
 
 def envelopes(boxes: Array) -> Array:
     """Return (..., 4): the upright bounds `(left, top, right, bottom)`."""
     sides = np.abs(half_sides(boxes))
     reach = sides[..., 0, :] + sides[..., 1, :]
-    return np.concatenate([boxes[..., :2] - reach, boxes[..., :2] + reach], -1)
+    return np.concatenate([boxes[..., CENTRE] - reach, boxes[..., CENTRE] + reach], -1)
 
 
 def from_polygons(polygons: Array) -> Array:
@@ -54,7 +57,8 @@ def from_polygons(polygons: Array) -> Array:
     points, owner = shapely.get_coordinates(shapely.oriented_envelope(near_origin), return_index=True)
     first, count = np.unique(owner, return_index=True, return_counts=True)[1:]
     a, b, c = (points[first + np.minimum(step, count - 1)] for step in range(3))
-    side, across = b - a, c - b
+    side = b - a
+    across = c - b
     theta = np.arctan2(side[:, 1], side[:, 0])
     return np.column_stack([origins + (a + c) / 2, np.hypot(*side.T), np.hypot(*across.T), theta])
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyproj
 from affine import Affine
 
-from aqe_engine.geometry.boxes import CORNER_SIGNS, Array, half_sides
+from aqe_engine.geometry.boxes import CENTRE, CORNER_SIGNS, Array, H, W, half_sides
 
 _WGS84 = pyproj.Geod(ellps="WGS84")
 _PATCH_PX = 128
@@ -65,18 +65,20 @@ def on_ground(crs_wkt: str, origins: Array, vectors: Array) -> Array:
 
 def rectangles(crs_wkt: str, grid: Affine, boxes: Array) -> Rectangles:
     """Square up boxes, given in the pixels of a grid, on the ground, keeping their long axis and their area."""
-    linear, origin = np.array([(grid.a, grid.d), (grid.b, grid.e)]), (grid.c, grid.f)
+    linear = np.array([(grid.a, grid.d), (grid.b, grid.e)])
+    origin = (grid.c, grid.f)
     # Geodesy is slow, and a pixel is alike all over a patch, so the cars of a car park share a few measurements.
-    patches = np.floor(boxes[:, :2] / _PATCH_PX)
+    patches = np.floor(boxes[:, CENTRE] / _PATCH_PX)
     _, first, patch = np.unique(patches @ (1, 2**26), return_index=True, return_inverse=True)
     middles = (patches[first] + 0.5) * _PATCH_PX @ linear + origin
     pixel_on_ground = on_ground(crs_wkt, middles, np.broadcast_to(linear, (len(first), 2, 2)))
     ground = half_sides(boxes) @ pixel_on_ground[patch]
     sizes = np.hypot(ground[..., 0], ground[..., 1])
-    along, half_length = ground[np.arange(len(ground)), sizes.argmax(1)], sizes.max(1)
-    half_width = np.abs(np.linalg.det(pixel_on_ground))[patch] * boxes[:, 2] * boxes[:, 3] / 4 / half_length
+    along = ground[np.arange(len(ground)), sizes.argmax(1)]
+    half_length = sizes.max(1)
+    half_width = np.abs(np.linalg.det(pixel_on_ground))[patch] * boxes[:, W] * boxes[:, H] / 4 / half_length
     across = along[:, ::-1] * (-1, 1) * (half_width / half_length)[:, None]
     squared = np.stack([along, across], 1) @ np.linalg.solve(pixel_on_ground, linear)[patch]
     azimuth_deg = (np.degrees(np.arctan2(along[:, 0], along[:, 1])) % 180).round(2) % 180
-    centres = boxes[:, None, :2] @ linear + origin
+    centres = boxes[:, None, CENTRE] @ linear + origin
     return Rectangles(centres + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, azimuth_deg)

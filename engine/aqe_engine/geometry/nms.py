@@ -1,16 +1,18 @@
-"""NMS-AQ: greedy suppression in the order of class score blended with angle quality."""
+"""NMS-AQ, which is greedy suppression in the order of class score blended with angle quality; and box voting."""
 
 import math
 
 import numpy as np
 
-from aqe_engine.geometry.boxes import Array, envelopes
-from aqe_engine.geometry.overlap import shared_area
+from aqe_engine.geometry.boxes import CENTRE, THETA, Array, H, W, X, Y, envelopes, frame_difference
+from aqe_engine.geometry.overlap import rotated_iou, shared_area
 
 MAX_IOU = 0.1
 
 _INSIDE_SHARE = 0.7
-_BOXES_AT_ONCE, _PAIRS_AT_ONCE = 2048, 8192  # which keep the temporaries in the processor's cache
+_BOXES_AT_ONCE = 2048
+_PAIRS_AT_ONCE = 8192  # which keep the temporaries in the processor's cache
+_AGREEING_IOU = 0.5
 
 
 def rank(detections: Array, xi: float) -> Array:
@@ -33,17 +35,20 @@ def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px:
     # Two boxes of a given IoU share the least of the smaller one when they are of one size.
     a, b = _neighbours(boxes, groups, min(2 * max_iou / (1 + max_iou), _INSIDE_SHARE))
     better = np.where(place[a] < place[b], a, b)
-    worse, leaders_place = a + b - better, place.copy()
+    worse = a + b - better
+    leaders_place = place.copy()
     while len(better):
         is_waiting = np.zeros(len(boxes), bool)
         is_waiting[worse] = True
         is_open = is_waiting[better]
-        kept, rival = better[~is_open], worse[~is_open]
+        kept = better[~is_open]
+        rival = worse[~is_open]
         loses = _suppresses(boxes, kept, rival, max_iou, whole_px)
         np.minimum.at(leaders_place, rival[loses], place[kept[loses]])
         is_waiting[rival[loses]] = False
         is_open = is_open & is_waiting[better] & is_waiting[worse]
-        better, worse = better[is_open], worse[is_open]
+        better = better[is_open]
+        worse = worse[is_open]
     return best_first[leaders_place]
 
 
@@ -55,10 +60,11 @@ def _neighbours(boxes: Array, groups: Array, share: float) -> Array:
     """
     if not len(boxes):
         return np.zeros((2, 0), int)
-    left, top, right, bottom = (envelopes(boxes) - np.tile(boxes[:, :2].min(0), 2)).T.copy()
-    areas = boxes[:, 2] * boxes[:, 3]
+    left, top, right, bottom = (envelopes(boxes) - np.tile(boxes[:, CENTRE].min(0), 2)).T.copy()
+    areas = boxes[:, W] * boxes[:, H]
     band_px = max(2 * (bottom - top).mean(), 1)
-    first, last = (top // band_px).astype(int), (bottom // band_px).astype(int)
+    first = (top // band_px).astype(int)
+    last = (bottom // band_px).astype(int)
     box, band = _ranges(first, last + 1)
 
     # Laid end to end, all bands of all groups make one line.
@@ -66,7 +72,8 @@ def _neighbours(boxes: Array, groups: Array, share: float) -> Array:
     order = np.argsort(offset + left[box])
     box, offset, begins_here = box[order], offset[order], (band == first[box])[order]
     left, top, right, bottom, least = (each[box] for each in (left, top, right, bottom, share * areas))
-    stops, pairs = np.searchsorted(offset + left, offset + right, "right"), []
+    stops = np.searchsorted(offset + left, offset + right, "right")
+    pairs = []
     for start in range(0, len(box), _BOXES_AT_ONCE):
         part = np.arange(start, min(start + _BOXES_AT_ONCE, len(box)))
         a, b = _ranges(part + 1, stops[part])
@@ -89,8 +96,36 @@ def _suppresses(boxes: Array, kept: Array, rival: Array, max_iou: float, whole_p
     loses = np.empty(len(kept), bool)
     for start in range(0, len(kept), _PAIRS_AT_ONCE):
         part = slice(start, start + _PAIRS_AT_ONCE)
-        a, b = boxes[kept[part]], boxes[rival[part]]
-        shared, rival_area = shared_area(a, b), b[:, 2] * b[:, 3]
-        is_part = (np.maximum(a[:, 2], a[:, 3]) >= whole_px) & (shared > _INSIDE_SHARE * rival_area)
-        loses[part] = is_part | (shared > max_iou * (a[:, 2] * a[:, 3] + rival_area - shared))
+        a = boxes[kept[part]]
+        b = boxes[rival[part]]
+        shared = shared_area(a, b)
+        rival_area = b[:, W] * b[:, H]
+        is_part = (np.maximum(a[:, W], a[:, H]) >= whole_px) & (shared > _INSIDE_SHARE * rival_area)
+        loses[part] = is_part | (shared > max_iou * (a[:, W] * a[:, H] + rival_area - shared))
     return loses
+
+
+def fused(detections: Array, leader: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the detections that are their own `leader`, each with the weighted mean of the boxes that agree with it.
+
+    The second result tells which of all the detections voted.
+    """
+    is_leader = leader == np.arange(len(leader))
+    has_voted = is_leader.copy()
+    rivals = np.flatnonzero(~is_leader & (weights > 0))
+    has_voted[rivals] = rotated_iou(detections["box"][rivals], detections["box"][leader[rivals]]) > _AGREEING_IOU
+    boxes = detections["box"][has_voted]
+    leader = leader[has_voted]
+    weights = weights[has_voted]
+
+    theta = detections["box"][leader, THETA]
+    theta = theta + frame_difference(boxes[:, THETA], theta)
+    # A box a quarter turn from its leader is the other spelling: its w is the leader's h.
+    is_crossed = np.round((boxes[:, THETA] - theta) / (np.pi / 2)) % 2 == 1
+    w = np.where(is_crossed, boxes[:, H], boxes[:, W])
+    h = np.where(is_crossed, boxes[:, W], boxes[:, H])
+    columns = (boxes[:, X], boxes[:, Y], w, h, theta, 1)
+    *sums, total = (np.bincount(leader, weights * column, len(is_leader))[is_leader] for column in columns)
+    kept = detections[is_leader]
+    kept["box"] = np.column_stack(sums) / total[:, None]
+    return kept, has_voted

@@ -8,14 +8,15 @@ from rasterio.windows import Window
 
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.imagery.pixels import has_alpha, has_imagery, has_palette, read_values
-from aqe_engine.imagery.view import View
+from aqe_engine.imagery.view import View, has_alpha, has_imagery, has_palette, read_values
 from aqe_engine.reporting import Reporter
 
 _PERCENTILES = (0.5, 50, 99.5)
 _DARK_BYTE = 64  # bytes that reach this are taken as they were meant; stretching them cost accuracy
-_MEDIANS, _GAMMAS = (0.1, 0.2), (0.5, 1.0)  # the median is a share of the way from black to white
-_PATCH_PX, _PATCHES_A_SIDE = 128, 6
+_MEDIANS = (0.1, 0.2)
+_GAMMAS = (0.5, 1.0)  # the median is a share of the way from black to white
+_PATCH_PX = 128
+_PATCHES_A_SIDE = 6
 _ENOUGH_PIXELS = 10_000
 _FILL_SHARE = 0.002
 
@@ -71,7 +72,8 @@ def _with_stretch(view: View, values: Array, is_bytes: bool) -> View:
     lows, medians, highs = np.percentile(values if is_bytes else _without_fill(values), _PERCENTILES, axis=0)
     is_balanced = is_bytes and highs.max() >= _DARK_BYTE
     if is_balanced:
-        lows, highs = np.zeros_like(lows), np.full_like(highs, 255)
+        lows = np.zeros_like(lows)
+        highs = np.full_like(highs, 255)
     # Open sea or bare sand has next to no range, and stretching it fully would turn noise into objects.
     highs = np.maximum(highs, lows + np.maximum(0.5 * np.abs(highs), 1e-12))
     # A few white roofs can leave all else nearly black, and the model takes black asphalt for water.
@@ -87,8 +89,9 @@ def _without_fill(values: Array) -> Array:
         band = values[:, 0].astype(float)
         is_fill = band == extreme(band)
         if _FILL_SHARE < is_fill.mean() < 1:
-            gap, (low, high) = np.abs(band[~is_fill] - extreme(band)), np.percentile(band[~is_fill], (25, 75))
-            values = values[~is_fill] if np.percentile(gap, 1) > (high - low) / 4 > 0 else values
+            gap = np.abs(band[~is_fill] - extreme(band))
+            low, high = np.percentile(band[~is_fill], (25, 75))
+            values = values[~is_fill] if high > low and np.percentile(gap, 1) > (high - low) / 4 else values
     return values
 
 

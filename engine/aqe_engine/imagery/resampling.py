@@ -41,9 +41,12 @@ def span(first: int, last: int, step: Fraction, file_px: int, *, may_average: bo
     factors = range(2, int(step) + 1) if may_average else ()
     factor = max((k for k in factors if (step / k).denominator <= _MAX_DENOMINATOR), default=1)
     rest = step / factor
-    reach, q = (0 if rest == 1 else math.ceil(2 / rest)), rest.denominator
-    low, high = max(0, (first - reach) // q * q), math.ceil((last + reach) / q) * q
-    start, padded = int(low * rest), int((high - low) * rest)
+    reach = 0 if rest == 1 else math.ceil(2 / rest)
+    q = rest.denominator
+    low = max(0, (first - reach) // q * q)
+    high = math.ceil((last + reach) / q) * q
+    start = int(low * rest)
+    padded = int((high - low) * rest)
     count = max(1, min(padded, file_px // factor - start))
     stop = min((start + count) * factor, file_px)
     return Span(start * factor, stop, count, padded, high - low, slice(first - low, last - low))

@@ -9,7 +9,8 @@ MAX_ENLARGEMENT = 1.5
 """Beyond this, blur starts to look like objects: at 3, trees become roundabouts."""
 
 _MAX_ASKED_ENLARGEMENT = 16
-_COARSE, _FAR_TOO_COARSE = 2.5, 6.0  # times the model's coarsest resolution
+_COARSE = 2.5
+_FAR_TOO_COARSE = 6.0  # times the model's coarsest resolution
 _CLOSE_ENOUGH = 0.02
 
 

@@ -20,14 +20,12 @@ from aqe_contract.addresses import file_name
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.checksum import checksum
-from aqe_engine.imagery.damage import naming_the_damage
 from aqe_engine.imagery.files import dataset_name, file_states, forget_downloads, is_remote
-from aqe_engine.imagery.pixels import has_palette, read_values, to_bytes
 from aqe_engine.imagery.radiometry import choose_radiometry
 from aqe_engine.imagery.resampling import Span, nearest_step, resample, span
 from aqe_engine.imagery.resolution import choose_gsd, is_same_gsd, suited_gsd
-from aqe_engine.imagery.source import Source
-from aqe_engine.imagery.view import View
+from aqe_engine.imagery.source import Source, naming_the_damage
+from aqe_engine.imagery.view import View, has_palette, read_values, to_bytes
 from aqe_engine.reporting import Reporter
 
 _MAX_READERS = 64
@@ -43,7 +41,9 @@ class Scene:
     """
 
     def __init__(self, path: str | Path, view: View, source: Source | None = None) -> None:
-        self.path, self.name, self.view = dataset_name(path), file_name(str(path)), view
+        self.path = dataset_name(path)
+        self.name = file_name(str(path))
+        self.view = view
         source = source or Source(self.path, view.crs, view.masked)
         dataset = source.dataset
         self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
@@ -72,8 +72,10 @@ class Scene:
         With a `reduction`, the window is on a grid whose pixels are that many times larger.
         """
         pixels = np.zeros((height, width, 3), np.uint8)
-        x0, y0 = max(left, 0), max(top, 0)
-        x1, y1 = min(left + width, self.width // reduction), min(top + height, self.height // reduction)
+        x0 = max(left, 0)
+        y0 = max(top, 0)
+        x1 = min(left + width, self.width // reduction)
+        y1 = min(top + height, self.height // reduction)
         if x1 <= x0:
             return pixels
         x_step, y_step = (step * reduction for step in self._step)
@@ -127,7 +129,8 @@ class Scene:
 
     def _start_readers(self, sources: list[Source]) -> None:
         # A striped file decodes whole rows, so its readers share one handle, and with it GDAL's cache.
-        self._idle, self._turns = sources, threading.Semaphore(1 if self.cached_bytes_a_row else _MAX_READERS)
+        self._idle = sources
+        self._turns = threading.Semaphore(1 if self.cached_bytes_a_row else _MAX_READERS)
 
     @contextmanager
     def _source(self) -> Iterator[Source]:

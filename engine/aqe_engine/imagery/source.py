@@ -1,6 +1,7 @@
 """Opening a raster so that an affine transform, neither mirrored nor sheared, places it on the ground."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,19 @@ from pyproj.exceptions import ProjError
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Resampling
-from rasterio.errors import CRSError
+from rasterio.errors import CRSError, RasterioIOError
 from rasterio.transform import GCPTransformer, RPCTransformer
 from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window, subdivide
 
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth, on_ground, reproject
-from aqe_engine.imagery.files import exact_reading, is_remote, open_file, parts_of
+from aqe_engine.imagery.files import exact_reading, gdal_cause, is_remote, open_file, parts_of
 
 _MAX_SHEAR = 0.03  # the cosine of the angle between a pixel's sides on the ground
 _WGS84 = CRS.from_epsg(4326)
+_PROBE_PX = 256
 
 
 class Source:
@@ -34,7 +37,9 @@ class Source:
     output_crs: CRS
 
     def __init__(self, path: str, crs: str | None, masked: bool = True) -> None:
-        self.path, self._asked_crs, self._masked = path, crs, masked
+        self.path = path
+        self._asked_crs = crs
+        self._masked = masked
         self._open = ExitStack()  # with `closing`: a dataset's own `with` would tie it to one thread
         self.file = self.dataset = self._open.enter_context(closing(open_file(path)))
         self._has_transform = not self.file.transform.is_identity
@@ -131,7 +136,8 @@ class Source:
         settings = {"XSCALE": 1, "YSCALE": 1, **self._rpc_height()}
         with exact_reading():
             warped = WarpedVRT(file, self.output_crs, crs, resampling=how, **layout, **settings)
-        self.dataset, self.crs = self._open.enter_context(closing(warped)), crs
+        self.dataset = self._open.enter_context(closing(warped))
+        self.crs = crs
 
     def _without_alpha(self) -> rasterio.DatasetReader:
         """Return the file with no band tagged as alpha, which a warp would obey."""
@@ -171,3 +177,29 @@ def _parse_crs(text: str) -> CRS:
         return CRS.from_user_input(int(text) if text.isdecimal() else text)
     except (CRSError, ValueError) as error:
         raise AqeError(f"{text!r} is not a CRS. Give one such as EPSG:32631.") from error
+
+
+@contextmanager
+def naming_the_damage(source: Source, window: Window) -> Iterator[None]:
+    """Read within this block. It raises `RasterError` if that fails within a window of the source's dataset."""
+    try:
+        with exact_reading():
+            yield
+    except RasterioIOError as error:
+        with exact_reading(), closing(source.reopened()) as fresh:  # a VRT reports a missing part only once
+            broken = next((part for part in subdivide(window, _PROBE_PX, _PROBE_PX) if _fails(fresh, part)), window)
+        centre = np.array([[broken.col_off + broken.width / 2, broken.row_off + broken.height / 2]])
+        column, row = source.to_file_pixels(centre)[0]
+        cause = gdal_cause(error.__cause__ or error, source.path)
+        raise RasterError(
+            f"{source.path} is damaged or incomplete near column {column:.0f}, row {row:.0f} ({cause}). "
+            "Fetch it again, with any files that it refers to."
+        ) from None
+
+
+def _fails(source: Source, window: Window) -> bool:
+    try:
+        source.dataset.read(window=window, indexes=1)
+    except RasterioIOError:
+        return True
+    return False

@@ -1,12 +1,14 @@
-"""A model on disk: a folder with a card, weights and their ONNX."""
+"""A model on disk: a folder with a card, and a network as weights, as ONNX graphs or as both."""
 
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from aqe_engine.errors import AqeError
-from aqe_engine.models.card import Card, read_card
+from aqe_engine.models.card import Card, read_card, write_card
 
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
@@ -27,13 +29,36 @@ class Model:
 
     @cached_property
     def hash(self) -> str:
-        return file_digest(self.weights)
+        """The digest of the weights or, for a model that is only an ONNX graph, of that."""
+        return file_digest(self.weights if self.weights.exists() else self.onnx("float32"))
 
-    def checked(self, path: Path) -> Path:
-        """Return one of the model's files, unless the card records a digest for it that it no longer has."""
+    def files(self) -> list[Path]:
+        """Return the files that make up the model. Any others in its folder do not."""
+        paths = (self.folder / CARD, self.folder / CONFIG, self.weights, self.onnx("float32"), self.onnx("int8"))
+        return [path for path in paths if path.is_file()]
+
+    def check_digest(self, path: Path) -> None:
+        """Raise if the card records a digest for one of the model's files that it no longer has."""
         if path.name in self.card.sha256 and file_digest(path) != self.card.sha256[path.name]:
             raise damaged(path)
-        return path
+
+    def check_weights(self) -> None:
+        """Raise if the weights are damaged, or shorter than their own header says."""
+        if not self.weights.exists():
+            return
+        self.check_digest(self.weights)
+        data = self.weights.read_bytes()
+        start = 8 + int.from_bytes(data[:8], "little")
+        try:
+            tensors = msgspec.json.decode(data[8:start], type=dict[str, _TensorHeader])
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise damaged(self.weights) from error
+        if start + max((each.data_offsets[1] for each in tensors.values()), default=-1) != len(data):
+            raise damaged(self.weights)
+
+
+class _TensorHeader(msgspec.Struct):
+    data_offsets: tuple[int, int] = (0, 0)
 
 
 def file_digest(path: Path) -> str:
@@ -46,7 +71,16 @@ def damaged(path: Path) -> AqeError:
 
 
 def open_model(folder: Path) -> Model:
-    for name in (CARD, WEIGHTS):
-        if not (folder / name).is_file():
-            raise AqeError(f"{folder} is not a model folder: it has no {name}.")
-    return Model(folder.resolve(), read_card(folder / CARD))
+    if not (folder / CARD).is_file():
+        raise AqeError(f"{folder} is not a model folder: it has no {CARD}.")
+    model = Model(folder.resolve(), read_card(folder / CARD))
+    if not model.weights.is_file() and not model.onnx("float32").is_file():
+        raise AqeError(f"{folder} is not a model folder: it has no {WEIGHTS}.")
+    return model
+
+
+def sealed(model: Model) -> Model:
+    """Record in a finished model's card the digest of each file of its network, by which damage is told."""
+    digests = {path.name: file_digest(path) for path in model.files() if path.name not in (CARD, CONFIG)}
+    write_card(msgspec.structs.replace(model.card, sha256=digests), model.folder / CARD)
+    return open_model(model.folder)

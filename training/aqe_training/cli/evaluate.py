@@ -30,10 +30,10 @@ def evaluate(
 ) -> None:
     """Score a model on a review or a labelled folder: on its validation split, if it has one."""
     import_without_pandas()
+    from aqe_contract.classes import class_key
     from aqe_engine.devices import choose_device
-    from aqe_engine.models.card import class_key
     from aqe_engine.models.catalogue import find_model
-    from aqe_engine.results.protection import check_output
+    from aqe_engine.outputs.protection import check_output
     from aqe_training import evaluation
     from aqe_training.evaluation.tables import class_rows, summary_lines
     from aqe_training.labels import read_labels

@@ -10,9 +10,10 @@ import shapely
 import torch
 from affine import Affine
 
+from aqe_contract.classes import class_key
 from aqe_engine.devices import cores
 from aqe_engine.geometry.boxes import CENTRE, Array
-from aqe_engine.models.card import Card, class_key
+from aqe_engine.models.card import Card
 from aqe_training.sample import Sample
 
 COVERAGE_PX = 4

@@ -57,7 +57,8 @@ def _error_curve(shown: Array) -> tuple[tuple[float, float], ...]:
 
 def _near_square_ratio(hits: Array) -> float | None:
     ratios = hits["box"][:, 2:4].max(1) / hits["box"][:, 2:4].min(1)
-    hits, ratios = hits[ratios < _SQUARISH], ratios[ratios < _SQUARISH]
+    hits = hits[ratios < _SQUARISH]
+    ratios = ratios[ratios < _SQUARISH]
     if len(hits) < MIN_HITS:
         return None
     is_turned = np.cos(2 * (_long_axis(hits["box"]) - _long_axis(hits["truth"]))) < 0

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aqe_contract.classes import class_key
 from aqe_engine.geometry.boxes import Array, frame_difference
-from aqe_engine.models.card import Card, class_key
+from aqe_engine.models.card import Card
 from aqe_engine.options import MIN_SCORE
 from aqe_training.evaluation.matching import HIT, IGNORED, OUTCOME, TARGET, match
 from aqe_training.labels.vocabulary import Vocabulary
@@ -89,7 +90,8 @@ class Evaluation:
         )
         all50, all75 = (100 * float(precision.sum()) / labels for _, precision in curves)
         angles = _angle_figures(self.angled[self.angled["label"] == label])
-        error_deg, within_pct = angles.get("median_angle_error_deg"), angles.get("within_1_sigma_pct")
+        error_deg = angles.get("median_angle_error_deg")
+        within_pct = angles.get("within_1_sigma_pct")
         precision, recall, f1 = _at_threshold(self.shown[self.shown["label"] == label], labels).values()
         return ClassFigures(labels, ap50, ap75, all50, all75, precision, recall, f1, error_deg, within_pct)
 
@@ -100,7 +102,8 @@ def score(
     """Score one array of DETECTION for each sample, in that sample's pixels and labelled by the card's classes."""
     classes = Vocabulary([*card.names, *sorted({name for each in samples for name in each.names.tolist()})]).classes
     labels = {class_key(name): label for label, name in enumerate(classes)}
-    all_outcomes, all_targets = [np.zeros(0, OUTCOME)], [np.zeros(0, TARGET)]
+    all_outcomes = [np.zeros(0, OUTCOME)]
+    all_targets = [np.zeros(0, TARGET)]
     for index, (sample, found) in enumerate(zip(samples, detections, strict=True)):
         outcomes, targets = match(sample, found, labels)
         outcomes["sample"] = targets["sample"] = index
@@ -118,7 +121,8 @@ def angle_errors_deg(outcomes: Array) -> Array:
 
 
 def _at_threshold(shown: Array, labels: int) -> dict[str, float]:
-    hits, counted = int((shown["at50"] == HIT).sum()), int((shown["at50"] != IGNORED).sum())
+    hits = int((shown["at50"] == HIT).sum())
+    counted = int((shown["at50"] != IGNORED).sum())
     return {
         "precision": 100 * hits / max(counted, 1),
         "recall": 100 * hits / labels,
@@ -127,10 +131,12 @@ def _at_threshold(shown: Array, labels: int) -> dict[str, float]:
 
 
 def _angle_figures(shown: Array) -> dict[str, float]:
-    is_hit, errors_deg = shown["at50"] == HIT, angle_errors_deg(shown)
+    is_hit = shown["at50"] == HIT
+    errors_deg = angle_errors_deg(shown)
     if is_hit.sum() < _MIN_HITS:
         return {}
-    is_gross, in_sigmas = errors_deg > GROSS_ERROR_DEG, (np.radians(errors_deg) / shown["sigma_rad"])[is_hit]
+    is_gross = errors_deg > GROSS_ERROR_DEG
+    in_sigmas = (np.radians(errors_deg) / shown["sigma_rad"])[is_hit]
     figures = {
         "median_angle_error_deg": np.median(errors_deg[is_hit]),
         "gross_angle_errors_pct": 100 * is_gross[is_hit].mean(),

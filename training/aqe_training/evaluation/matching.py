@@ -3,12 +3,14 @@
 import numpy as np
 import shapely
 
+from aqe_contract.classes import class_key
 from aqe_engine.geometry.boxes import Array, corners, envelopes
 from aqe_engine.geometry.overlap import shared_area
-from aqe_engine.models.card import class_key
 from aqe_training.sample import Sample
 
-HIT, FALSE, IGNORED = 1, 0, -1
+HIT = 1
+FALSE = 0
+IGNORED = -1
 
 OUTCOME = np.dtype(
     [
@@ -42,11 +44,14 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
 
     found, truth = shapely.STRtree(outlines).query(shapely.box(*envelopes(detections["box"]).T))
     is_same_class = detections["label"][found] == truth_labels[truth]
-    found, truth = found[is_same_class], truth[is_same_class]
+    found = found[is_same_class]
+    truth = truth[is_same_class]
     iou = _iou(detections["box"][found], sample.boxes[truth], outlines[truth])
     rising = np.argsort(iou, kind="stable")
-    best, partner = np.zeros(len(detections)), np.zeros(len(detections), int)
-    best[found[rising]], partner[found[rising]] = iou[rising], truth[rising]
+    best = np.zeros(len(detections))
+    partner = np.zeros(len(detections), int)
+    best[found[rising]] = iou[rising]
+    partner[found[rising]] = truth[rising]
 
     outcomes = np.zeros(len(detections), OUTCOME)
     for field in ("label", "box", "score", "sigma_rad"):
@@ -59,7 +64,8 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
     outcomes["truth"][is_hit] = sample.boxes[partner[is_hit]]
 
     targets = np.zeros(len(sample.boxes), TARGET)
-    targets["label"], targets["box"] = truth_labels, sample.boxes
+    targets["label"] = truth_labels
+    targets["box"] = sample.boxes
     targets["score"][partner[is_hit]] = outcomes["score"][is_hit]
 
     is_judged = (best > 0.5) | _is_checked(detections, sample, labels)
@@ -70,7 +76,8 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
 
 def _iou(boxes: Array, truth_boxes: Array, outlines: Array) -> Array:
     """Return each pair's IoU, exact if over a half. Clipping polygons is slow, so rectangles serve if they can."""
-    areas, shared = shapely.area(outlines), shared_area(boxes, truth_boxes)
+    areas = shapely.area(outlines)
+    shared = shared_area(boxes, truth_boxes)
     both = boxes[:, 2] * boxes[:, 3] + areas
     is_open = (3 * shared > both) & (areas < 0.9999 * truth_boxes[:, 2] * truth_boxes[:, 3])
     shared[is_open] = shapely.area(shapely.intersection(shapely.polygons(corners(boxes[is_open])), outlines[is_open]))

@@ -15,7 +15,8 @@ from aqe_training.evaluation.matching import FALSE
 
 _PER_KIND = 12
 _PICTURE_PX = 224
-_MIN_WINDOW_PX, _CONTEXT = 64, 1.8
+_MIN_WINDOW_PX = 64
+_CONTEXT = 1.8
 
 
 class Mistake(NamedTuple):
@@ -65,7 +66,9 @@ def worst_mistakes(evaluation: Evaluation) -> dict[str, list[Mistake]]:
 
 def _varied(rows: Array) -> Array:
     """Return the first rows, with repeats of a class in one image, and then of a class, put back."""
-    pairs, labels, repeats = Counter[tuple[int, int]](), Counter[int](), []
+    pairs = Counter[tuple[int, int]]()
+    labels = Counter[int]()
+    repeats = []
     for sample, label in rows[["sample", "label"]].tolist():
         repeats.append((pairs[sample, label], labels[label] // 2 if not pairs[sample, label] else 0))
         labels[label] += not pairs[sample, label]
@@ -74,7 +77,8 @@ def _varied(rows: Array) -> Array:
 
 
 def _picture(evaluation: Evaluation, row: Array, detail: str) -> Mistake:
-    sample, box = evaluation.samples[int(row["sample"])], row["box"]
+    sample = evaluation.samples[int(row["sample"])]
+    box = row["box"]
     side = max(_MIN_WINDOW_PX, math.ceil(_CONTEXT * np.ptp(corners(box), axis=0).max()))
     origin = (box[:2] - side / 2).round()
     left, top = map(int, origin + sample.window[:2])
@@ -86,9 +90,11 @@ def _picture(evaluation: Evaluation, row: Array, detail: str) -> Mistake:
     def outlines(rows: Array) -> Array:
         """Of the rows of this class that touch the box: enough to see what went wrong, and no clutter."""
         boxes = rows["box"][(rows["sample"] == row["sample"]) & (rows["label"] == row["label"])]
-        bounds, around = envelopes(boxes), envelopes(box)
+        bounds = envelopes(boxes)
+        around = envelopes(box)
         is_near = ((bounds[:, :2] < around[2:]) & (bounds[:, 2:] > around[:2])).all(1)
         return (corners(boxes[is_near]) - origin) * 100 / side
 
-    name, text = evaluation.classes[row["label"]], base64.b64encode(jpeg.tobytes()).decode()
+    name = evaluation.classes[row["label"]]
+    text = base64.b64encode(jpeg.tobytes()).decode()
     return Mistake(name, detail, sample.name, text, outlines(evaluation.targets), outlines(evaluation.shown))

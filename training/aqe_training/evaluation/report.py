@@ -14,7 +14,8 @@ from aqe_training.evaluation.tables import class_rows, summary_lines
 
 _CURVE_POINTS = 200
 _MAX_SIGMAS = 3
-_HITS_A_BIN, _MAX_BINS = 30, 10
+_HITS_A_BIN = 30
+_MAX_BINS = 10
 
 
 def render_report(evaluation: Evaluation, data_name: str) -> str:
@@ -48,7 +49,8 @@ def _precision_recall(recall: Array, precision: Array) -> Array:
 
 
 def _calibration(hits: Array) -> dict[str, object]:
-    errors_deg, sigmas_deg = angle_errors_deg(hits), np.degrees(hits["sigma_rad"])
+    errors_deg = angle_errors_deg(hits)
+    sigmas_deg = np.degrees(hits["sigma_rad"])
     steps = np.linspace(0, _MAX_SIGMAS, 61)
     within = np.searchsorted(np.sort(errors_deg / sigmas_deg), steps) / len(hits)
     gaussian = [math.erf(step / math.sqrt(2)) for step in steps]

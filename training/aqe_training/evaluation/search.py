@@ -12,13 +12,12 @@ from aqe_engine.devices import choose_device
 from aqe_engine.geometry.boxes import DETECTION, Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.view import View
+from aqe_engine.inference.plan import TilePlan, open_for, plan_tiles
+from aqe_engine.inference.scheduling import run_plans, start_workers
+from aqe_engine.inference.tile_detector import TileDetector
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter, Silence
-from aqe_engine.search.finder import Finder
-from aqe_engine.search.plan import Plan, open_for, plan_search
-from aqe_engine.search.stream import run_plans
-from aqe_engine.search.workers import start_workers
 from aqe_training.sample import Sample
 
 SCORE_FLOOR = 0.05
@@ -31,14 +30,14 @@ def search_samples(model: Model, samples: Sequence[Sample], options: Options, re
     by_scene: dict[tuple[str, View | None], list[int]] = defaultdict(list)
     for index, sample in enumerate(samples):
         by_scene[sample.path, sample.view].append(index)
-    waiting: dict[Plan, tuple[list[int], Affine]] = {}
+    waiting: dict[TilePlan, tuple[list[int], Affine]] = {}
 
-    def plans() -> Iterator[Plan]:
+    def plans() -> Iterator[TilePlan]:
         for members in by_scene.values():
             scene, to_labels = _open(samples[members[0]], model, options)
             windows = shapely.union_all([samples[index].footprint() for index in members])
             area = shapely.transform(windows, lambda points: points / (to_labels.a, to_labels.e))  # noqa: B023
-            plan = plan_search(Finder(scene, model, options, device), area & scene.outline)
+            plan = plan_tiles(TileDetector(scene, model, options, device), area & scene.outline)
             waiting[plan] = members, to_labels
             yield plan
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aqe_engine.errors import AqeError
+from aqe_engine.outputs.destination import naming_write_failures
+from aqe_engine.outputs.protection import check_output, refuse_existing
+from aqe_engine.outputs.vectors import driver_for, write_boxes
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.outputs import naming_write_failures
-from aqe_engine.results.protection import check_output, refuse_existing
-from aqe_engine.results.review_file import query, read_runs
-from aqe_engine.results.vectors import driver_for, write_boxes
 from aqe_engine.staging import staged
+from aqe_engine.store.queries import count_boxes
+from aqe_engine.store.reader import read_runs
 
 
 class Exported(NamedTuple):
@@ -32,8 +33,8 @@ def export_review(
         raise AqeError(f"Name a file, such as {output.stem or 'boxes'}.geojson, or give --format dota or yolo-obb.")
     if driver_for(output) != "GeoJSON" and kind == "geojson":
         raise AqeError(f"--format geojson needs a name that ends in .geojson, not {output.name}.")
-    ((total, rejected),) = query(review, "SELECT count(*), total(status = 'rejected') FROM detections")
+    standing, rejected = count_boxes(review)
     with naming_write_failures(output), staged(output) as path:
         write_boxes(review, path)
         refuse_existing(output, overwrite=overwrite)  # it may have appeared, or been opened, meanwhile
-    return Exported(total - int(rejected), +Counter(rejected=int(rejected)))
+    return Exported(standing, +Counter(rejected=rejected))

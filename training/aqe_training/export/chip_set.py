@@ -14,8 +14,8 @@ from aqe_engine.devices import cores
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners
 from aqe_engine.imagery.scene import Scene
+from aqe_engine.outputs.protection import protected
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.protection import protected
 from aqe_engine.staging import staged
 from aqe_training.export.chips import Chip, cut_chips
 from aqe_training.labels.annotation import Shape
@@ -86,7 +86,8 @@ def _classes(review: Review) -> tuple[str, ...]:
 
 def _named_apart(review: Review) -> Review:
     """Give the rasters names that differ, and that any file system and any label reader takes."""
-    taken, scenes = set(), []
+    taken = set()
+    scenes = []
     for scene in review.scenes:
         name = re.sub(r"[^\w-]", "_", scene.whole.name)
         while name.casefold() in taken:

@@ -45,7 +45,7 @@ def read_labels(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> La
 
 def _read_vectors(paths: list[Path], root: Path, report: Reporter, named_rasters: Sequence[str]) -> LabelSet:
     # These need pyogrio, which the pixel formats do without.
-    from aqe_engine.results.review_file import is_review
+    from aqe_engine.store.reader import is_review
     from aqe_training.labels.layer import Rasters, read_layers
     from aqe_training.labels.review import read_review
 

@@ -11,7 +11,7 @@ from aqe_contract.classes import CheckedClasses
 from aqe_contract.schema import EXAMPLE_STATUSES, NOT_DETECTED, UNSEARCHED
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.results.review_file import Run, read_runs, reading
+from aqe_engine.store.reader import RecordedRun, read_runs, reading
 from aqe_training.labels.features import Features, read_features
 from aqe_training.labels.vocabulary import Vocabulary
 
@@ -24,7 +24,7 @@ AREA = np.dtype([("geometry", object), ("run", "f8"), ("classes", object)])
 
 
 class Decisions(NamedTuple):
-    runs: dict[int, Run]
+    runs: dict[int, RecordedRun]
     crs: str | None
     boxes: Array  # of BOX
     areas: Array  # of AREA
@@ -40,10 +40,13 @@ def read_decisions(path: Path) -> Decisions:
     found = read_features(path, "detections", ["class", "status", "run"])
     originals = read_features(path, "originals", ["class", "detection", "run"])
     listed = _checked_classes(path, checked)
-    names, old_names, statuses = found.text("class"), originals.text("class"), found.text("status")
+    names = found.text("class")
+    old_names = originals.text("class")
+    statuses = found.text("status")
     others = {*names.tolist(), *old_names.tolist()}.union(*listed)
     vocabulary = Vocabulary(["", *(name for run in runs.values() for name in run.card.names), *sorted(others)])
-    names, old_names = vocabulary.spelt(names), vocabulary.spelt(old_names)
+    names = vocabulary.spelt(names)
+    old_names = vocabulary.spelt(old_names)
 
     # The model's boxes all have a status, so one without was drawn with QGIS's own tools.
     is_example = np.isin(statuses, (*EXAMPLE_STATUSES, "")) & (names != "")
@@ -85,7 +88,7 @@ def _checked_classes(path: Path, areas: Features) -> list[frozenset[str]]:
     return listed
 
 
-def _searched_part(path: Path, areas: Features, runs: dict[int, Run]) -> Array:
+def _searched_part(path: Path, areas: Features, runs: dict[int, RecordedRun]) -> Array:
     """Return the areas less the ground that no run of their raster searched, where the analyst was shown no boxes."""
     gaps = read_features(path, UNSEARCHED)
     is_gap = gaps.text("reason") != NOT_DETECTED

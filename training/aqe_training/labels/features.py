@@ -10,7 +10,7 @@ import shapely
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array, from_polygons
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.search.area import to_grid
+from aqe_engine.inference.area import to_grid
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 from aqe_training.labels.vocabulary import tidy
 
@@ -63,7 +63,8 @@ def on_grid(geometries: Array, crs: str | None, scene: Scene) -> Array:
 
 def boxes_in(scene: Scene, polygons: Array) -> tuple[Array, Array]:
     """Return the box round each of a scene's polygons, and whether it has an area and its centre in the scene."""
-    boxes, has_area = np.zeros((len(polygons), 5)), shapely.area(shapely.convex_hull(polygons)) > 0
+    boxes = np.zeros((len(polygons), 5))
+    has_area = shapely.area(shapely.convex_hull(polygons)) > 0
     if has_area.any():
         boxes[has_area] = from_polygons(polygons[has_area])
     return boxes, has_area & ((boxes[:, :2] >= 0) & (boxes[:, :2] <= (scene.width, scene.height))).all(1)

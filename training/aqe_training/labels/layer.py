@@ -57,21 +57,26 @@ class Rasters:
 def read_layers(path: Path, rasters: Rasters, report: Reporter) -> list[Sample]:
     """Return windows round a file's polygons. A block of ground that holds one is taken to be fully labelled."""
     features, names = _polygons(path, report)
-    is_label, is_complete = np.ones(len(names), bool), True
+    is_label = np.ones(len(names), bool)
+    is_complete = True
     if "status" in features.fields and np.isin(features.text("status"), STATUSES).all():
-        is_label, is_complete = np.isin(features.text("status"), EXAMPLE_STATUSES), False
+        is_label = np.isin(features.text("status"), EXAMPLE_STATUSES)
+        is_complete = False
         report.note(f"{path.name} is a review's export, so only its {is_label.sum()} decided boxes are labels.")
     flags = features.text("difficult") if "difficult" in features.fields else np.full(len(names), "")
-    difficult, vocabulary = np.array([is_set(flag) for flag in flags], bool), Vocabulary(np.unique(names).tolist())
+    difficult = np.array([is_set(flag) for flag in flags], bool)
+    vocabulary = Vocabulary(np.unique(names).tolist())
 
-    samples, homes = [], np.full(len(names), "", object)
+    samples = []
+    homes = np.full(len(names), "", object)
     for scene in rasters.beside(path):
         boxes, is_inside = _placed(features, is_label, scene)
         if rivals := set(homes[is_inside]) - {""}:
             raise AqeError(f"{path.name} lies on both {min(rivals)} and {scene.name}. Name it as its raster is named.")
         if is_inside.any():
             homes[is_inside] = scene.name
-            size, stem = (scene.width, scene.height), Path(scene.name).stem
+            size = (scene.width, scene.height)
+            stem = Path(scene.name).stem
             ground = shapely.union_all(blocks_holding(shapely.points(boxes[:, :2]), size))
             checked = (Checked(ground, frozenset(vocabulary.classes)),) if is_complete else ()
             labels = boxes, vocabulary.spelt(names[is_inside]), difficult[is_inside], checked

@@ -104,7 +104,8 @@ def _check_size(text: str, path: Path) -> None:
 
 def _entries(config: Path, split: str) -> list[Path]:
     """Return the folders and images that a data.yaml gives for a split."""
-    value, found = _settings(config).get(split) or [], []
+    value = _settings(config).get(split) or []
+    found = []
     for entry in value if isinstance(value, list) else [value]:
         if not isinstance(entry, str):
             raise AqeError(f"{config}: `{split}` must be a path, or a list of paths.")

@@ -17,7 +17,8 @@ from aqe_training.labels.vocabulary import Vocabulary
 from aqe_training.labels.windows import cut
 from aqe_training.sample import MIN_SIDE_PX, Checked, Sample
 
-_MAX_PIXELS, _WINDOW_PX = 5000**2, 2048  # a larger image is cut into windows
+_MAX_PIXELS = 5000**2
+_WINDOW_PX = 2048  # a larger image is cut into windows
 _ROBOFLOW_COPY = re.compile(r"(_[a-z]{3,4})?\.rf\.\w+$", re.IGNORECASE)
 _DOTA_CROP = re.compile(r"(?<=^P\d{4})_.*|__[\d.]+__\d+___\d+$")
 

@@ -11,7 +11,7 @@ import shapely
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
-from aqe_engine.results.review_file import Run, open_raster
+from aqe_engine.store.reader import RecordedRun, open_raster
 from aqe_training.labels.decisions import EXAMPLE, UNKNOWN, WRONG, read_decisions
 from aqe_training.labels.features import boxes_in, on_grid
 from aqe_training.labels.windows import merged, without
@@ -50,7 +50,9 @@ def read_review(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> Re
         # A run that recorded no checksum is taken to be of the same pixels as the next one of its raster.
         checksums[run.source] = run.view.checksum or checksums.get(run.source)
         by_source[run.source, checksums[run.source]].insert(0, number)
-    nearby, is_unplaced, scenes = shapely.STRtree(boxes["geometry"]), boxes["role"] == EXAMPLE, []
+    nearby = shapely.STRtree(boxes["geometry"])
+    is_unplaced = boxes["role"] == EXAMPLE
+    scenes = []
 
     for numbers in sorted(by_source.values()):
         is_here = _is_of(boxes, numbers, runs) & (is_unplaced | (boxes["role"] == WRONG))
@@ -58,7 +60,8 @@ def read_review(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> Re
         if not is_here.any() and not len(swept):
             continue
         near = np.unique(nearby.query(np.concatenate([boxes["geometry"][is_here], swept["geometry"]]))[1])
-        scene, local = open_raster(path, runs[numbers[-1]], rasters), boxes[near]
+        scene = open_raster(path, runs[numbers[-1]], rasters)
+        local = boxes[near]
         with scene:
             for rows in (local, swept):
                 rows["geometry"] = shapely.make_valid(on_grid(rows["geometry"], crs, scene))
@@ -75,13 +78,14 @@ def read_review(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> Re
     return Review(scenes, known, left_out)
 
 
-def _is_of(rows: Array, numbers: list[int], runs: dict[int, Run]) -> Array:
+def _is_of(rows: Array, numbers: list[int], runs: dict[int, RecordedRun]) -> Array:
     """A row drawn with QGIS's own tools has no run, and belongs to whichever raster it lies on."""
     return np.isin(rows["run"], numbers) | ~np.isin(rows["run"], list(runs))
 
 
 def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> ReviewedScene:
-    wrong, unknown = boxes[boxes["role"] == WRONG], boxes[boxes["role"] == UNKNOWN]
+    wrong = boxes[boxes["role"] == WRONG]
+    unknown = boxes[boxes["role"] == UNKNOWN]
     wrong = wrong[shapely.area(wrong["geometry"]) > 0]
     rejected = tuple(Checked(box["geometry"], frozenset([box["name"]])) for box in wrong if box["name"])
     swept = []
@@ -89,7 +93,8 @@ def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> Review
         # An undecided box of a checked class may be an object of any of them.
         is_doubt = np.isin(unknown["name"], [*classes, ""])
         swept.append(Checked(area - shapely.union_all(unknown["geometry"][is_doubt]), classes))
-    stem, examples = Path(scene.name).stem, fitted[boxes["role"] == EXAMPLE]
+    stem = Path(scene.name).stem
+    examples = fitted[boxes["role"] == EXAMPLE]
     whole = Sample(
         name=stem,
         place=stem,

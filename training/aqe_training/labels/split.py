@@ -10,7 +10,7 @@ import shapely
 from aqe_engine.geometry.boxes import corners
 from aqe_engine.geometry.ground import is_on_earth
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.results.features import on_map
+from aqe_engine.store.features import on_map
 from aqe_training.labels.picture import own_grid
 from aqe_training.sample import Sample
 
@@ -32,14 +32,16 @@ def hold_out(samples: Sequence[Sample], seed: int = 0) -> tuple[list[Sample], li
             checked_in[name].add(sample.place)
         # Empty ground is shared out like one more class.
         counts[sample.place].update(sample.names[~sample.difficult].tolist() or [""])
-    totals, held = sum(counts.values(), Counter[str]()), Counter[str]()
+    totals = sum(counts.values(), Counter[str]())
+    held = Counter[str]()
     places = sorted(counts)
     random.Random(seed).shuffle(places)  # nosec B311
 
     def misfit(name: str, count: int) -> float:
         return (count / totals[name] - _SHARE) ** 2
 
-    affordable, chosen = [], set()
+    affordable = []
+    chosen = set()
     for place in places:
         keeps_boxes = all(held[name] + count <= totals[name] / 2 for name, count in counts[place].items())
         if keeps_boxes and all(len(each) > 1 for each in checked_in.values() if place in each):
@@ -64,7 +66,8 @@ def _apart_from(val: list[Sample], train: list[Sample]) -> list[Sample]:
             members[sample.path, sample.view].append(index)
     if len(members) < 2:
         return train
-    grounds, scenes = np.full(len(samples), None), np.zeros(len(samples), int)
+    grounds = np.full(len(samples), None)
+    scenes = np.zeros(len(samples), int)
     for number, indices in enumerate(members.values()):
         with _grid(samples[indices[0]]) as scene:
             if scene.crs and is_on_earth(scene.crs):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from aqe_contract.classes import class_key
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.models.card import class_key
 
 
 def tidy(name: str) -> str:

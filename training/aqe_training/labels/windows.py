@@ -44,12 +44,14 @@ def cut(whole: Sample, side_px: int = BLOCK_PX, context_px: int = _CONTEXT_PX) -
     centres = [shapely.transform(part, lambda xy: xy.clip(0, size)) for part in centres]
     blocks = blocks_holding(np.concatenate([*centres, areas]), size, side_px)
     owners, rejection_owners = (_owners(part, blocks) for part in centres)
-    boxes_near, areas_near = shapely.STRtree(polygons), shapely.STRtree(areas)
+    boxes_near = shapely.STRtree(polygons)
+    areas_near = shapely.STRtree(areas)
 
     windows = []
     for index, block in enumerate(blocks):
         near = boxes_near.query(block)
-        own, foreign = np.flatnonzero(owners == index), near[owners[near] != index]
+        own = np.flatnonzero(owners == index)
+        foreign = near[owners[near] != index]
         checked = merged(Checked(areas[i] & block, whole.checked[i].classes) for i in areas_near.query(block))
         part = replace(
             whole,
@@ -101,7 +103,8 @@ def _window(part: Sample, block: shapely.Polygon, context_px: int) -> Sample:
     x, y = map(int, block.bounds[:2])
     seen = np.add(block.bounds, (-context_px, -context_px, context_px, context_px)).clip(0, part.window[2:] * 2)
     bounds = np.vstack([seen, envelopes(part.boxes), *(each.area.bounds for each in part.rejected)])
-    (left, top), (right, bottom) = np.floor(bounds[:, :2].min(0)), np.ceil(bounds[:, 2:].max(0))
+    left, top = np.floor(bounds[:, :2].min(0))
+    right, bottom = np.ceil(bounds[:, 2:].max(0))
 
     def moved(checked: tuple[Checked, ...]) -> tuple[Checked, ...]:
         return tuple(Checked(shapely.transform(area, lambda xy: xy - (left, top)), names) for area, names in checked)

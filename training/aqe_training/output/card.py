@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from aqe_contract.classes import class_key
 from aqe_engine.geometry.boxes import SIDES, Array
-from aqe_engine.models.card import ObjectClass, class_key
+from aqe_engine.models.card import ObjectClass
 from aqe_training.evaluation import Evaluation
 from aqe_training.sample import Sample
 

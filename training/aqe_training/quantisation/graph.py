@@ -20,11 +20,11 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from aqe_engine.backends.onnx_backend import open_session
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.models.card import Architecture
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.weights import fold_batch_norm
-from aqe_engine.onnx_session import open_session
 from aqe_engine.staging import staged
 from aqe_training.quantisation.inheritance import PREFIX, Inheritance, Range, origins
 from aqe_training.quantisation.weights import LEVELS, round_convolutions

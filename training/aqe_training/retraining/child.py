@@ -5,8 +5,9 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
-from aqe_engine.models.card import Card, ObjectClass, Parent, class_key
+from aqe_engine.models.card import Card, ObjectClass, Parent
 from aqe_engine.models.folder import Model
 from aqe_engine.network.branched import CORRECTED, BranchedDetector
 from aqe_engine.network.dense import DenseDetector

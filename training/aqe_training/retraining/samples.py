@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners, from_polygons
 from aqe_engine.imagery.resolution import suited_gsd
 from aqe_engine.imagery.view import View
-from aqe_engine.models.card import class_key
+from aqe_engine.inference.plan import open_for
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Silence
-from aqe_engine.search.plan import open_for
 from aqe_training.labels.picture import own_grid
 from aqe_training.labels.split import hold_out
 from aqe_training.sample import Checked, LabelSet, Sample

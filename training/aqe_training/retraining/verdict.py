@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from aqe_engine.models.card import class_key
+from aqe_contract.classes import class_key
 from aqe_training.evaluation import Evaluation
 from aqe_training.evaluation.matching import FALSE, HIT
 

@@ -11,7 +11,8 @@ _FLAGS = {"0": False, "1": True, "2": True, "0.0": False, "1.0": True, "2.0": Tr
 
 
 def read(file: Path, lines: list[tuple[int, str]]) -> Annotation:
-    shapes, gsd_m = [], None
+    shapes = []
+    gsd_m = None
     for number, line in lines:
         if header := _HEADER.fullmatch(line):
             if (header[1] or "").strip().lower() == "gsd" and is_number(header[2]) and float(header[2]) > 0:
@@ -35,7 +36,8 @@ def _shape(line: str, file: Path, where: str) -> Shape:
             f"{file}, {where}: {line[:60]!r} is not a label. DOTA has `x1 y1 … x4 y4 class difficult` and YOLO-OBB "
             "`id x1 y1 … x4 y4`, with spaces between; ICDAR2015 has commas, in files named gt_*.txt."
         )
-    points, name = numbers(words[:8], file, where), words[8:]
+    points = numbers(words[:8], file, where)
+    name = words[8:]
     difficult = len(name) > 1 and name[-1].lower() in _FLAGS and _FLAGS[name.pop().lower()]
     if len(name) > 1 and is_number(name[-1]) and not (name[-1].isdigit() and len(name) < len(words) - 8):
         raise AqeError(

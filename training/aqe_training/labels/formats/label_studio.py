@@ -84,8 +84,12 @@ def _shape(region: _Region, names: list[str], file: Path, where: str) -> Shape:
     x_px, y_px = (side / 100 for side in numbers([region.original_width, region.original_height], file, where))
     if region.type.startswith("rectangle"):
         x, y, w, h, turn_deg = numbers([value.x, value.y, value.width, value.height, value.rotation], file, where)
-        w, h, cos, sin = w * x_px, h * y_px, math.cos(math.radians(turn_deg)), math.sin(math.radians(turn_deg))
-        cx, cy = x * x_px + (w * cos - h * sin) / 2, y * y_px + (w * sin + h * cos) / 2
+        w = w * x_px
+        h = h * y_px
+        cos = math.cos(math.radians(turn_deg))
+        sin = math.sin(math.radians(turn_deg))
+        cx = x * x_px + (w * cos - h * sin) / 2
+        cy = y * y_px + (w * sin + h * cos) / 2
         points = turned(cx, cy, w, h, math.radians(turn_deg))
     elif region.type.startswith("polygon"):
         points = around(numbers((px for x, y in value.points for px in (x * x_px, y * y_px)), file, where), file, where)

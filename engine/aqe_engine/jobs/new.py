@@ -1,0 +1,33 @@
+"""`aqe new`: a review of a raster that has not been searched."""
+
+from pathlib import Path
+
+from aqe_contract.schema import NOT_DETECTED
+from aqe_engine.errors import AqeError
+from aqe_engine.imagery.listing import files_read
+from aqe_engine.inference.plan import open_for
+from aqe_engine.models.catalogue import find_model
+from aqe_engine.options import Options
+from aqe_engine.outputs.destination import naming_write_failures
+from aqe_engine.outputs.protection import check_output
+from aqe_engine.reporting import Reporter
+from aqe_engine.staging import staged
+from aqe_engine.store.writer import ReviewWriter
+from aqe_engine.vector_files import plainly_named
+
+
+def write_empty_review(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:
+    if output.suffix.lower() != ".gpkg":
+        raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
+    check_output(output, files_read([raster], None), overwrite=overwrite)
+    model = find_model(options.model)
+    with (
+        open_for(raster, model, options, report) as scene,
+        naming_write_failures(output),
+        staged(output) as stand_in,
+        plainly_named(stand_in) as path,
+    ):
+        record = ReviewWriter(path, model, options)
+        record.begin(scene)
+        record.end({NOT_DETECTED: scene.outline})
+        record.close()

@@ -1,0 +1,43 @@
+"""`aqe view`: a raster as the model would see it."""
+
+import math
+from pathlib import Path
+
+import rasterio
+from affine import Affine
+
+from aqe_engine.imagery.listing import files_read
+from aqe_engine.inference.area import Area
+from aqe_engine.inference.plan import open_for
+from aqe_engine.models.catalogue import find_model
+from aqe_engine.options import Options
+from aqe_engine.outputs.pictures import MAX_SIDE_PX, check_picture_name, save_picture
+from aqe_engine.outputs.protection import check_output
+from aqe_engine.reporting import Reporter
+from aqe_engine.staging import staged
+
+
+def write_view(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:
+    """Write the pixels that the model would get, reduced further if they are too many for one picture."""
+    check_picture_name(output)
+    check_output(output, files_read([raster], options.area), overwrite=overwrite)
+    asked = Area(options.area) if options.area else None
+    with open_for(raster, find_model(options.model), options, report) as scene:
+        area = asked.on_grid(scene) if asked else scene.outline
+        if asked and not area.area:
+            raise asked.missed()
+        left, top, right, bottom = area.bounds
+        reduction = math.ceil(max(right - left, bottom - top) / MAX_SIDE_PX)
+        if reduction > 1:
+            report.note(
+                f"The picture is {reduction} times smaller than what the model sees. --area shows a part whole."
+            )
+        x, y, width, height = (math.ceil(px / reduction) for px in (left, top, right - left, bottom - top))
+        pixels = scene.read(x, y, width, height, reduction)
+        if output.suffix.lower() in (".tif", ".tiff"):
+            transform = scene.transform @ Affine.scale(reduction) @ Affine.translation(x, y)
+            layout = (width, height, 3, scene.crs, transform, "uint8")
+            with staged(output) as path, rasterio.open(path, "w", "GTiff", *layout) as file:
+                file.write(pixels.transpose(2, 0, 1))
+        else:
+            save_picture(pixels, output)

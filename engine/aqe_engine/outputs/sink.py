@@ -1,0 +1,30 @@
+"""What a job hands its detections to."""
+
+from typing import Protocol
+
+import shapely
+
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.imagery.scene import Scene
+
+
+class Sink(Protocol):
+    """Gets `begin`, any number of `add`, then `end` or `abandon`, for each scene; and `close` at last.
+
+    A subclass needs only the steps that it has work for.
+    """
+
+    def begin(self, scene: Scene) -> None:
+        """Start a scene, or raise `RasterError` if this output cannot hold it."""
+
+    def add(self, detections: Array) -> None:
+        """Take final detections, on the scene's grid."""
+
+    def end(self, unsearched: dict[str, shapely.Geometry]) -> None:
+        """Finish the scene, given the ground that was not searched, by reason."""
+
+    def abandon(self) -> None:
+        """Forget all of a scene that failed halfway."""
+
+    def close(self) -> None:
+        """Complete the output."""

@@ -1,0 +1,1 @@
+"""The review GeoPackage: the only place where the engine reads or writes one."""

@@ -1,0 +1,72 @@
+"""What the engine asks of a review's boxes."""
+
+from pathlib import Path
+
+from aqe_contract import schema
+from aqe_contract.addresses import file_name
+from aqe_contract.schema import BOX_FIELDS, REJECTED, Field
+from aqe_engine.store.reader import is_review, query
+
+_REVIEW_TABLES = {
+    schema.DETECTIONS,
+    schema.CANDIDATES,
+    schema.ORIGINALS,
+    schema.CHECKED_AREAS,
+    schema.UNSEARCHED,
+    schema.RUNS,
+    "aqe_format",
+}
+OUR_COLUMNS = {"fid", "raster", *schema.BOX_COLUMNS, *(field.short_name for field in schema.BOX_FIELDS)}
+"""Those of a box, in a review or in any export."""
+
+
+def count_boxes(review: Path) -> tuple[int, int]:
+    """Return how many boxes stand, and how many are rejected."""
+    ((total, rejected),) = query(review, "SELECT count(*), total(status = ?) FROM detections", REJECTED)
+    return total - int(rejected), int(rejected)
+
+
+def work_in_geopackage(path: Path) -> str | None:
+    """Describe what the file holds that no run or export wrote."""
+    tables = {name for (name,) in query(path, "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")}
+    tables = {name for name in tables if not name.startswith(("gpkg_", "rtree_", "sqlite_"))}
+    if others := tables - (_REVIEW_TABLES if is_review(path) else {schema.DETECTIONS}):
+        return f"other layers ({', '.join(sorted(others))})"
+    columns = {name for (name,) in query(path, "SELECT name FROM pragma_table_info('detections')")}
+    if others := columns - OUR_COLUMNS:
+        return f"fields that someone added ({', '.join(sorted(others))})"
+    if not is_review(path):
+        return None
+    has_decisions = query(path, "SELECT 1 FROM detections WHERE status IS NOT ? LIMIT 1", schema.UNREVIEWED)
+    if has_decisions or query(path, "SELECT 1 FROM checked_areas LIMIT 1"):
+        return "a review with decisions in it"
+    # A run writes `runs` last, and GDAL dates every edit of a layer, also one made without the plugin.
+    changed = dict(query(path, "SELECT table_name, last_change FROM gpkg_contents"))
+    return "boxes that someone has edited" if changed[schema.DETECTIONS] > changed[schema.RUNS] else None
+
+
+def boxes_sql(review: Path, driver: str = "GPKG") -> str:
+    """Return the query for a review's boxes, less the rejected ones. Of several rasters, each names its own."""
+    columns = [_column(field, driver) for field in BOX_FIELDS]
+    tables = "detections"
+    sources = dict(query(review, "SELECT run, source FROM runs"))
+    if len(set(sources.values())) > 1:
+        rows = ", ".join(f"({int(run)}, {_literal(file_name(source))})" for run, source in sources.items())
+        tables += f" LEFT JOIN (SELECT column1 AS run, column2 AS raster FROM (VALUES {rows})) USING (run)"  # nosec B608
+        columns.append(_column(Field("raster", str), driver))
+    return f"SELECT geom, {', '.join(columns)} FROM {tables} WHERE status IS NOT '{REJECTED}'"  # nosec B608
+
+
+def _column(field: Field, driver: str) -> str:
+    if driver == "ESRI Shapefile" and field.short_name:
+        return f"{field.name} AS {field.short_name}"
+    if driver == "CSV" and field.type is str:
+        # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
+        is_formula = f"substr({field.name}, 1, 1) IN ('=', '+', '-', '@', char(9), char(13))"
+        return f"CASE WHEN {is_formula} THEN '''' ELSE '' END || {field.name} AS {field.name}"
+    return field.name
+
+
+def _literal(text: str) -> str:
+    """GDAL's queries take no parameters."""
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,125 @@
+"""Writing the review GeoPackage, which is the whole record of a job (docs/formats.md)."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyogrio
+import shapely
+
+from aqe_contract import schema
+from aqe_contract.addresses import redacted
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.imagery.scene import Scene
+from aqe_engine.models.folder import Model
+from aqe_engine.options import Options
+from aqe_engine.store.features import box_columns, check_fits, on_map
+
+GEOPACKAGE_OPTIONS = {"VERSION": "1.3"}  # QGIS 3.22 warns about 1.4
+
+_BOXES_A_WRITE = 500_000  # GDAL indexes the first write in bulk, and later ones box by box
+
+_DTYPES = {str: object, float: np.float64, int: np.int32}
+
+Columns = dict[str, Array]
+
+
+class ReviewWriter:
+    """A sink that writes a fresh review in `crs` or the first scene's. Rows wait in memory until there are many."""
+
+    def __init__(self, path: Path, model: Model, options: Options, crs: str | None = None) -> None:
+        self._path = path
+        self._model = model
+        self._options = options
+        self._run = 0
+        self._waiting_boxes = 0
+        self._crs = crs
+        self._waiting: dict[str, list[Columns]] = {}
+        self._written: set[str] = set()
+
+    def begin(self, scene: Scene) -> None:
+        self._scene = scene
+        if not self._run:
+            self._crs = self._crs or scene.output_crs
+            self._declare_layers()
+        check_fits(scene, self._crs)
+        self._run += 1
+
+    def add(self, detections: Array) -> None:
+        is_shown = detections["score"] >= self._options.min_score
+        for layer, part in ((schema.DETECTIONS, detections[is_shown]), (schema.CANDIDATES, detections[~is_shown])):
+            self._append(layer, box_columns(part, self._scene, self._model.card, self._crs))
+        self._waiting_boxes += len(detections)
+        if self._waiting_boxes >= _BOXES_A_WRITE:
+            self._flush()
+
+    def end(self, unsearched: dict[str, shapely.Geometry]) -> None:
+        for reason, ground in unsearched.items():
+            if polygons := [part for part in shapely.get_parts(ground) if part.area]:
+                geometry = on_map(shapely.MultiPolygon(polygons), self._scene, self._crs)
+                self._append(schema.UNSEARCHED, _row(geom=geometry.wkb, reason=reason))
+        run = _row(
+            source=redacted(self._scene.path),
+            view=_json(self._scene.view),
+            settings=_json(self._options),
+            model=self._model.card.name,
+            model_hash=self._model.hash,
+            card=_json(self._model.card),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        self._append(schema.RUNS, run)
+
+    def abandon(self) -> None:
+        self._flush()
+        with closing(sqlite3.connect(self._path)) as db, db:
+            db.execute("DELETE FROM detections WHERE run = ?", (self._run,))
+            db.execute("DELETE FROM candidates WHERE run = ?", (self._run,))
+
+    def close(self) -> None:
+        self._flush()
+
+    def _declare_layers(self) -> None:
+        no_text = np.zeros(0, object)
+        boxes = {"geom": no_text} | {field.name: np.zeros(0, _DTYPES[field.type]) for field in schema.BOX_FIELDS}
+        self._append(schema.DETECTIONS, boxes)
+        self._append(schema.CANDIDATES, boxes)
+        self._append(schema.ORIGINALS, boxes | {"detection": np.zeros(0, np.int64)})
+        self._append(schema.CHECKED_AREAS, {"geom": no_text, "classes": no_text})
+        self._append(schema.UNSEARCHED, {"geom": no_text, "reason": no_text})
+        self._waiting["aqe_format"] = [{"version": np.array([schema.FORMAT_VERSION], np.int32)}]
+
+    def _append(self, layer: str, columns: Columns) -> None:
+        run = np.full(len(next(iter(columns.values()))), self._run, np.int32)
+        self._waiting.setdefault(layer, []).append(columns | {"run": run})
+
+    def _flush(self) -> None:
+        for layer, parts in self._waiting.items():
+            columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            geometry = columns.pop("geom", None)
+            geometry_type = "MultiPolygon" if layer == schema.UNSEARCHED else "Polygon"
+            pyogrio.raw.write(
+                self._path,
+                geometry,
+                list(columns.values()),
+                list(columns),
+                layer=layer,
+                driver="GPKG",
+                geometry_type=None if geometry is None else geometry_type,
+                crs=self._crs,
+                append=layer in self._written,
+                dataset_options=GEOPACKAGE_OPTIONS,
+            )
+            self._written.add(layer)
+        self._waiting = {}
+        self._waiting_boxes = 0
+
+
+def _row(**values: object) -> Columns:
+    return {name: np.array([value], object) for name, value in values.items()}
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
