@@ -1,6 +1,7 @@
 """What the user can ask of a detection job."""
 
 import csv
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,6 +33,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     size_limits: bool = True
 
     def __post_init__(self) -> None:
+        for text in (self.model, self.area, self.crs, *(self.classes or ())):
+            if re.search(r"[\ud800-\udfff]", text or ""):
+                raise AqeError(f"The name {text!a} is not valid Unicode. Type it again, or rename the file.")
         for score in (self.min_score, self.candidate_score):
             if score is not None and not 0.001 <= score <= 1:
                 raise AqeError(f"A score must be from 0.001 to 1, not {score}.")

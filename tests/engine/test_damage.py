@@ -10,7 +10,7 @@ from affine import Affine
 
 from aqe_engine.errors import RasterError
 from aqe_engine.inference.scheduling import SceneResults
-from aqe_engine.results import record
+from aqe_engine.store import writer
 from support.command import aqe, fails, succeeds
 from support.matching import layer
 from support.places import SAMPLE
@@ -98,7 +98,7 @@ def test_boxes_already_written_are_withdrawn_when_their_raster_fails(tmp_path, m
             raise RasterError("a.tif broke")
 
     monkeypatch.setattr(SceneResults, "detections", failing_at_the_end)
-    monkeypatch.setattr(record, "_BOXES_A_WRITE", 1)
+    monkeypatch.setattr(writer, "_BOXES_A_WRITE", 1)
     assert "1 of 2" in fails("detect", *rasters, "-o", tmp_path / "a.gpkg", "--candidate-score", 0.1)
     assert [set(layer(tmp_path / "a.gpkg", name).run) for name in ("detections", "candidates", "runs")] == [{2}] * 3
 

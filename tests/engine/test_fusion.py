@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import aqe_engine
+from aqe_engine.backends.candidates import candidates
 from aqe_engine.geometry.boxes import DETECTION
-from aqe_engine.inference.postprocessing import PostProcessor, as_candidates
+from aqe_engine.inference.postprocessing import PostProcessor
 from aqe_engine.inference.tta import AUGMENTATIONS, merge_augmented
 from aqe_engine.models.card import Card, ObjectClass
 from support.places import SAMPLE
@@ -36,23 +37,23 @@ def test_boxes_are_averaged_by_certainty_whichever_way_they_are_spelt():
     assert box["score"] == pytest.approx(0.8)
 
 
-@pytest.mark.parametrize("look", AUGMENTATIONS)
-def test_a_look_is_undone_exactly(look):
+@pytest.mark.parametrize("augmentation", AUGMENTATIONS)
+def test_an_augmentation_is_undone_exactly(augmentation):
     pixels = np.zeros((1, 160, 224, 3), np.uint8)
     pixels[0, 40:50, 30:40] = pixels[0, 60:70, 70:80] = 255
-    seen = look.apply(pixels)
+    seen = augmentation.apply(pixels)
     y, x = np.mgrid[: seen.shape[1], : seen.shape[2]] + 0.5
     (xx, xy), (_, yy) = np.cov(x.ravel(), y.ravel(), aweights=seen[0, ..., 0].ravel())
     centre = [np.average(axis, weights=seen[0, ..., 0]) for axis in (x, y)]
-    box = [*centre, 10 * look.scale, 5 * look.scale, math.atan2(2 * xy, xx - yy) / 2]
-    candidates = as_candidates(np.array([[0, *centre, *box, 0.1, 0.9, 0]], np.float32), CARD)
-    look.undo(candidates, seen.shape)
-    *place, theta = candidates["box"][0]
-    assert [*candidates["cell"][0], *place] == pytest.approx([55, 55, 55, 55, 10, 5], abs=0.1)
+    box = [*centre, 10 * augmentation.scale, 5 * augmentation.scale, math.atan2(2 * xy, xx - yy) / 2]
+    proposed = candidates(np.zeros(1), np.array([box]), scores=np.ones((1, 2)))
+    augmentation.undo(proposed, seen.shape)
+    *place, theta = proposed["box"][0]
+    assert [*proposed["anchor"][0], *place] == pytest.approx([55, 55, 55, 55, 10, 5], abs=0.1)
     assert theta % math.pi == pytest.approx(math.atan2(20, 40), abs=0.01)
 
 
-def test_what_one_look_alone_sees_scores_less():
+def test_what_is_found_in_one_copy_alone_scores_less():
     agreed, lone = ([0, 0, 40, 10, 0], 0, 0.8, 0.1), ([99, 0, 40, 10, 0], 0, 0.8, 0.1)
     merged = merge_augmented([found(agreed, lone), *[found(agreed)] * 3], POSTPROCESSOR, 0.3)
     assert merged["score"] == pytest.approx([0.8, 0.5])

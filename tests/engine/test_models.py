@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -27,11 +28,13 @@ def listed():
 @pytest.mark.parametrize("is_zipped", [False, True])
 def test_an_added_model_is_listed_and_used_by_name(is_zipped, tmp_path):
     source = copy_of_fast(tmp_path / "cars", {"small-vehicle": "car"})
+    (source / "config.toml").write_text("steps = 9")
     (source / "setup.py").write_text("raise SystemExit")
     if is_zipped:
         source = shutil.make_archive(tmp_path / "cars", "zip", tmp_path, "cars")
     assert succeeds("models", "add", source)["name"] == "cars"
     assert not (models_folder() / "cars/setup.py").exists()
+    assert (models_folder() / "cars/config.toml").read_text() == "steps = 9"
     assert (listed()["cars"]["default"], listed()["fast"]["default"]) == (False, True)
     assert "car" in succeeds("detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--model", "cars")["counts"]
     assert "already a model named 'cars'" in fails("models", "add", source)
@@ -62,6 +65,53 @@ def test_what_is_not_a_model_is_not_added(tmp_path):
     assert not list(tmp_path.parent.rglob("escaped.txt"))
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, zipfile.ZIP_ZSTANDARD])
+def test_a_corrupt_zip_is_a_message_however_it_is_compressed(method, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "cars.zip", "w", method) as archive:
+        archive.writestr("card.json", str(list(range(2000))))
+    data = bytearray(path.read_bytes())
+    data[50:150] = bytes([255] * 100)
+    path.write_bytes(data)
+    assert "cannot be unpacked" in fails("models", "add", path)
+
+
+@pytest.mark.parametrize("digests", [{}, {"sha256": {}}], ids=["with digests", "without"])
+@pytest.mark.parametrize("name", ["weights.safetensors", "float32.onnx", "int8.onnx"])
+def test_a_model_with_a_truncated_file_is_not_added(name, digests, tmp_path):
+    path = copy_of_fast(tmp_path / "cars", **digests) / name
+    path.write_bytes(path.read_bytes()[:-5000])
+    assert f"{name} is damaged" in fails("models", "add", path.parent)
+
+
+@pytest.mark.parametrize("digests", [{}, {"sha256": {}}], ids=["with digests", "without"])
+def test_a_graph_with_spoilt_weights_is_an_error_and_not_an_empty_result(digests, tmp_path):
+    path = copy_of_fast(tmp_path / "cars", **digests) / "int8.onnx"
+    succeeds(
+        "detect", SAMPLE, "-o", tmp_path / "whole.gpkg", "--model", shutil.copytree(path.parent, tmp_path / "whole")
+    )
+    graph = onnx.load(path)
+    first = next(each for each in graph.graph.initializer if len(each.dims) == 4 and len(each.raw_data) > 4000)
+    first.raw_data = bytes(len(first.raw_data))
+    onnx.save(graph, path)
+    assert "int8.onnx is damaged" in fails("detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--model", path.parent)
+
+
+@pytest.mark.parametrize(
+    "change", [{"gsd_m": [0.35, 0.2]}, {"classes": [{"name": "car", "length_m": [45, 2.2]}]}], ids=str
+)
+def test_reversed_limits_in_a_card_are_refused(change, tmp_path):
+    model = copy_of_fast(tmp_path / "cars", **change)
+    assert "smaller number first" in fails("detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--model", model)
+
+
+def test_a_model_may_be_only_an_onnx_graph(tmp_path):
+    folder = copy_of_fast(tmp_path / "graph")
+    for name in ("weights.safetensors", "int8.onnx"):
+        (folder / name).unlink()
+    succeeds("models", "add", folder)
+    assert aqe_engine.detect(SAMPLE, model="graph").equals(aqe_engine.detect(SAMPLE, precision="float32"))
+
+
 def test_a_model_is_not_added_into_a_folder_that_is_there(tmp_path):
     (copy_of_fast(models_folder() / "cars") / "card.json").unlink()
     assert "already a model named 'cars'" in fails("models", "add", copy_of_fast(tmp_path / "cars"))
@@ -73,7 +123,16 @@ def test_a_name_beyond_the_consoles_code_page_is_escaped():
     assert (outcome.exit_code, r"\u8239" in outcome.stdout) == (0, True)
 
 
-@pytest.mark.parametrize(("card", "cause"), [(b"{", "not a valid model card"), ("{}".encode("utf-16"), "not UTF-8")])
+@pytest.mark.parametrize(
+    ("card", "cause"),
+    [
+        (b"{", "not a valid model card"),
+        (b'{"a":' + b"[" * 500_000, "not a valid model card"),
+        (rb'{"format_version": 1, "name": "\ud800"}', "not a valid model card"),
+        ("{}".encode("utf-16"), "not UTF-8"),
+    ],
+    ids=["cut short", "deep", "surrogate", "UTF-16"],
+)
 def test_one_damaged_model_does_not_hide_the_others(card, cause):
     (copy_of_fast(models_folder() / "bad") / "card.json").write_bytes(card)
     status, (warning, result) = aqe("models")

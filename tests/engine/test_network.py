@@ -68,10 +68,11 @@ def test_onnx_agrees_with_torch(tiles):
     model = find_model("fast")
     by_onnx = load_backend(model, "cpu", "float32", 1)(tiles, 0.0)
     by_torch = TorchBackend(model, "cpu", half=False)(tiles, 0.0)
-    is_object = by_torch[:, 9:].max(1) > 0.1
+    is_object = by_torch["scores"].max(1) > 0.1
     assert is_object.sum() > 20
-    np.testing.assert_allclose(by_onnx[:, 9:], by_torch[:, 9:], atol=1e-3)
-    np.testing.assert_allclose(by_onnx[is_object], by_torch[is_object], atol=0.01)
+    np.testing.assert_allclose(by_onnx["scores"], by_torch["scores"], atol=1e-3)
+    for part in ("image", "anchor", "box", "sigma_rad"):
+        np.testing.assert_allclose(by_onnx[part][is_object], by_torch[part][is_object], atol=0.01)
 
 
 def limit_memory(monkeypatch, images):
@@ -90,18 +91,38 @@ def limit_memory(monkeypatch, images):
 
 
 def test_running_out_of_memory_lowers_the_batch_for_good(tiles, monkeypatch):
-    runner = TorchBackend(find_model("fast"), "cpu", half=False)
-    expected = runner(tiles, 0.0)
+    backend = TorchBackend(find_model("fast"), "cpu", half=False)
+    expected = backend(tiles, 0.0)
     sizes = limit_memory(monkeypatch, 2)
-    np.testing.assert_allclose(runner(tiles, 0.0)[:, [0, 1, 2, 13]], expected[:, [0, 1, 2, 13]], atol=1e-4)
+    found = backend(tiles, 0.0)
+    for part in ("image", "anchor", "scores"):
+        np.testing.assert_allclose(found[part], expected[part], atol=1e-4)
     assert (sizes[0], max(sizes[1:])) == (5, 2)
     sizes.clear()
-    runner(tiles, 0.5)
+    backend(tiles, 0.5)
     assert max(sizes) == 2
 
 
 def test_no_room_for_one_tile_is_a_message(tiles, monkeypatch):
-    runner = TorchBackend(find_model("fast"), "cpu", half=False)
+    backend = TorchBackend(find_model("fast"), "cpu", half=False)
     limit_memory(monkeypatch, 0)
     with pytest.raises(AqeError, match="--tile-size"):
-        runner(tiles, 0.5)
+        backend(tiles, 0.5)
+
+
+def test_a_card_that_overflows_in_half_precision_goes_on_in_float32(tiles, monkeypatch):
+    expected = TorchBackend(find_model("fast"), "cpu", half=False)(tiles[:1], 0.2)
+    normalise = Detector.normalise
+
+    def overflowing(self, pixels):
+        images = normalise(self, pixels)
+        return images * math.inf if images.dtype == torch.float16 else images
+
+    monkeypatch.setattr(Detector, "normalise", overflowing)
+    found = TorchBackend(find_model("fast"), "cpu", half=True)(tiles[:1], 0.2)
+    assert len(found) > 5
+    np.testing.assert_allclose(found["box"], expected["box"], atol=1e-3)
+
+    monkeypatch.setattr(Detector, "normalise", lambda self, pixels: normalise(self, pixels) * math.nan)
+    with pytest.raises(AqeError, match="gives no numbers"):
+        TorchBackend(find_model("fast"), "cpu", half=True)(tiles[:1], 0.2)

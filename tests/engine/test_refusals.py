@@ -34,6 +34,7 @@ def contents(folder):
         ("folder", "holds no raster"),
         ("radar.tif", "complex numbers"),
         ("a.tif --classes plane,zeppelin", "no class 'zeppelin'. It knows: plane"),
+        ("a.tif --classes \udc80", "not valid Unicode"),
         ("a.tif --bands 1,2,4", "from 1 to 3"),
         ("a.tif --bands 1,2", "one band or three"),
         ("a.tif --bands 0", "from 1 to 3"),

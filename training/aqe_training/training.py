@@ -15,7 +15,7 @@ from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
 from aqe_engine.models.card import Card, ObjectClass, Parent, write_card
 from aqe_engine.models.catalogue import find_model
-from aqe_engine.models.folder import CARD, Model, open_model
+from aqe_engine.models.folder import CARD, CONFIG, Model, open_model
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
 from aqe_engine.network.paper.retinanet import RetinaNet
@@ -72,7 +72,7 @@ def train(data: LabelSet, output: Path, config: Config, replica: Replica, report
                 report.warning(f"Sigma is not calibrated: the model finds fewer than {MIN_HITS} held-out objects.")
         else:
             report.warning("The data is all of one place, so none was held out and sigma is not calibrated.")
-        (folder / "config.toml").write_bytes(msgspec.toml.encode(_without_nulls(config)))
+        (folder / CONFIG).write_bytes(msgspec.toml.encode(_without_nulls(config)))
         refuse_existing_model(output)  # another run may have taken the name meanwhile
     shutil.rmtree(partial)
     return open_model(output)

@@ -11,7 +11,7 @@ from aqe_engine.backends.candidates import Backend
 from aqe_engine.devices import cores, require_torch
 from aqe_engine.errors import AqeError
 from aqe_engine.imagery.scene import open_scene
-from aqe_engine.models.folder import Model, damaged, open_model
+from aqe_engine.models.folder import Model, damaged, open_model, record_digests
 from aqe_engine.reporting import Silence
 
 _LEAST_AGREEMENT = 0.9  # the correlation of int8's logits with float32's, which is over 0.98 for a whole file
@@ -70,6 +70,8 @@ def _export(model: Model, path: Path) -> None:
 
     model.check_weights()
     export_onnx(load_network(model), path)
+    if path.name in model.card.sha256:
+        record_digests(model)
 
 
 def _agree(first: Backend, second: Backend) -> bool:

@@ -79,7 +79,7 @@ def open_model(folder: Path) -> Model:
     return model
 
 
-def sealed(model: Model) -> Model:
+def record_digests(model: Model) -> Model:
     """Record in a finished model's card the digest of each file of its network, by which damage is told."""
     digests = {path.name: file_digest(path) for path in model.files() if path.name not in (CARD, CONFIG)}
     write_card(msgspec.structs.replace(model.card, sha256=digests), model.folder / CARD)

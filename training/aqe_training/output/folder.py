@@ -6,9 +6,10 @@ from typing import cast
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from aqe_engine.models.card import Card, write_card
-from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model
+from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model, record_digests
 from aqe_engine.network.branched import BranchedDetector
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
@@ -50,7 +51,7 @@ def write_model(
         if not is_retrained:
             equalise(cast(DenseDetector, network.cpu().eval()), pictures)
     save_weights(network, folder / WEIGHTS)
-    write_card(card, folder / CARD)
+    write_card(replace(card, sha256={}), folder / CARD)
     model = open_model(folder)
     network = load_network(model)
     if card.architecture.has_onnx:
@@ -58,4 +59,4 @@ def write_model(
     if has_int8:
         export_int8(cast(DenseDetector, network), model.onnx("float32"), model.onnx("int8"), pictures, inheritance)
     report.progress("Writing the model", 1, 1)
-    return model
+    return record_digests(model)

@@ -56,7 +56,7 @@ def retrain(
     with staged(output) as folder:
         model = write_model(child, card, folder, samples, report, inheritance)
         new = evaluate(model, compared, options, report)
-        card = replace(card, scores=new.scores(), scored_on=scored_on(new, "the data that it was retrained on"))
+        card = replace(model.card, scores=new.scores(), scored_on=scored_on(new, "the data that it was retrained on"))
         write_card(card, folder / CARD)
         refuse_existing_model(output)  # another run may have taken the name meanwhile
     return compare(old, new, names)
