@@ -65,8 +65,10 @@ def test_each_run_is_trained_once_on_imagery_decoded_once(command, tmp_path, mon
 
 def test_each_xi_reaches_the_search(command, monkeypatch):
     seen = set()
-    real = detector.TileDetector.__call__
-    monkeypatch.setattr(detector.TileDetector, "__call__", lambda f, tiles: seen.add(f.model.card.xi) or real(f, tiles))
+    real = tile_detector.TileDetector.__call__
+    monkeypatch.setattr(
+        tile_detector.TileDetector, "__call__", lambda f, tiles: seen.add(f.model.card.xi) or real(f, tiles)
+    )
     succeeds(*command, "--table", "xi", "--seeds", 1)
     assert seen == {0, 0.05, 0.1, 0.2, 0.5}
 

@@ -71,7 +71,7 @@ def test_the_bundled_model_finds_the_same_in_float16_even_beside_flat_black():
     with open_scene(SAMPLE, (0.2, 0.35)) as scene:
         tile = scene.read(-64, 500, 320, 192)[None]
     single, half = (TorchBackend(find_model("fast"), "cpu", half=half)(tile, 0.0) for half in (False, True))
-    is_object = single[:, 9:].max(1) > 0.1
+    is_object = single["scores"].max(1) > 0.1
     assert is_object.sum() > 5
-    np.testing.assert_allclose(half[:, 9:], single[:, 9:], atol=0.02)
-    np.testing.assert_allclose(half[is_object, 3:5], single[is_object, 3:5], atol=0.25)
+    np.testing.assert_allclose(half["scores"], single["scores"], atol=0.02)
+    np.testing.assert_allclose(half["box"][is_object, :2], single["box"][is_object, :2], atol=0.25)
