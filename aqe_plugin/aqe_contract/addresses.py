@@ -1,8 +1,10 @@
-"""Keeping the secrets in a raster's address out of files, messages and logs."""
+"""A raster's path or address: keeping its secrets out of files, messages and logs, and finding it once it has moved."""
 
 from __future__ import annotations
 
+import os
 import re
+from pathlib import Path
 from urllib.parse import unquote
 
 # GDAL's own form of an address, whose options may hold headers, cookies and a proxy's password.
@@ -30,3 +32,15 @@ def redacted(text: str) -> str:
 def file_name(source: str) -> str:
     """Return the last part of a path or an address, from any system, without its secrets."""
     return re.split(r"[\\/]", redacted(source).rstrip("\\/"))[-1]
+
+
+def locate(source: str, relative_source: str | None, review: Path) -> str:
+    """Return where a review's raster is now.
+
+    The way from the review comes first, so that a copied folder uses its own imagery. Then comes the place where it
+    was searched, and then a file of its name beside the review.
+    """
+    folder = review.resolve().parent
+    places = [folder / relative_source] if relative_source else []
+    places += [Path(source), folder / file_name(source)]
+    return next((os.path.normpath(place) for place in places if os.path.exists(place)), source)  # noqa: PTH110 (which no name is too long for)

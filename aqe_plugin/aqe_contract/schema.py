@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 DETECTIONS = "detections"
 CANDIDATES = "candidates"
@@ -46,6 +46,7 @@ BOX_FIELDS = (
     Field("width_m", float),
     Field("status", str),
     Field("run", int),
+    Field("confidence", float),
 )
 """The product's own columns in the three layers of boxes. Any other but `fid` and `geom` is the analyst's."""
 

@@ -15,7 +15,7 @@ from aqe_plugin.inputs.detection import DEFAULT_MIN_SCORE, area_on
 from aqe_plugin.inputs.download import DEFAULT_GSD_M, LIMIT_MEGAPIXELS, plan_download
 from aqe_plugin.inputs.rasters import is_online, layer_title
 from aqe_plugin.paths import results_folder, unused_path
-from aqe_plugin.review.imagery import REVIEW_PROPERTY
+from aqe_plugin.review.rasters import REVIEW_PROPERTY
 from aqe_plugin.shapes import visible_ground
 from aqe_plugin.widgets import Form, Text, narrow, refill
 

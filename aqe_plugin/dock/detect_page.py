@@ -25,8 +25,8 @@ from aqe_plugin.inputs.rasters import has_secrets, is_online, layer_title
 from aqe_plugin.inputs.sample import sample_layer
 from aqe_plugin.paths import unused_path
 from aqe_plugin.review.core.review import read_runs
-from aqe_plugin.review.imagery import REVIEW_PROPERTY
 from aqe_plugin.review.page import ReviewPage
+from aqe_plugin.review.rasters import REVIEW_PROPERTY
 from aqe_plugin.widgets import button, row
 from aqe_plugin.wording import describe_detection
 

@@ -16,7 +16,7 @@ from aqe_plugin.aqe_contract.addresses import file_name, redacted
 from aqe_plugin.errors import Refusal
 from aqe_plugin.inputs.rasters import credentials_of, find_layer, gdal_name, has_secrets
 from aqe_plugin.paths import partial_folder
-from aqe_plugin.review.core.lessons import is_untouched
+from aqe_plugin.review.core.training_labels import is_untouched
 from aqe_plugin.widgets import Text, button, row
 
 _SETTING = "aqe_detector/pending"

@@ -28,7 +28,7 @@ from aqe_plugin.errors import Refusal
 from aqe_plugin.inputs.rasters import review_rasters
 from aqe_plugin.layer_files import saved
 from aqe_plugin.paths import results_folder, unused_path
-from aqe_plugin.review.core.lessons import is_untouched, unchecked_new_classes
+from aqe_plugin.review.core.training_labels import is_untouched, unchecked_new_classes
 from aqe_plugin.widgets import AMBER, Form, Text, banner, button, row
 
 _DEFAULT_MINUTES = 10

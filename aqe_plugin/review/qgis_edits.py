@@ -10,8 +10,8 @@ from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review.core import decisions
 from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.imagery import RunRasters
 from aqe_plugin.review.layers import review_layers
+from aqe_plugin.review.rasters import RunRasters
 from aqe_plugin.review.store import queries
 from aqe_plugin.review.store.records import Detection, Edit, Row
 from aqe_plugin.review.store.tables import Tables

@@ -16,8 +16,8 @@ from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
 from aqe_plugin.review.core.sweep import Sweep
 from aqe_plugin.review.core.sweep_plan import SweepPlan
-from aqe_plugin.review.imagery import RunRasters
 from aqe_plugin.review.layers import Layers
+from aqe_plugin.review.rasters import RunRasters
 from aqe_plugin.review.store import queries
 from aqe_plugin.review.store.geopackage import from_blob
 from aqe_plugin.shapes import Area

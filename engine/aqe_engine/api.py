@@ -17,8 +17,8 @@ def detect(path: str | Path | Iterable[str | Path], **options: Any) -> geopandas
     """Return the oriented boxes in a raster, or in several or a folder of them, in the first raster's CRS.
 
     The keywords are the options of `aqe detect`: `model`, `min_score`, `classes`, `area`, `bands`, `crs`, `gsd`,
-    `device`, `precision`, `tile_size`, `thorough` and `size_limits`. Bad input raises `AqeError`; notes and warnings,
-    among them a raster that was left out of several, go to the `aqe` logger.
+    `device`, `precision`, `tile_size`, `thorough`, `size_limits` and `date`. Bad input raises `AqeError`; notes and
+    warnings, among them a raster that was left out of several, go to the `aqe` logger.
     """
     # Imported here so that `import aqe_engine`, and with it `aqe --help`, stays quick.
     import tempfile

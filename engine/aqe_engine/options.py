@@ -1,6 +1,7 @@
 """What the user can ask of a detection job."""
 
 import csv
+import datetime
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -31,6 +32,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     tile_size: int = TILE_PX
     thorough: bool = False
     size_limits: bool = True
+    date: str | None = None
 
     def __post_init__(self) -> None:
         for text in (self.model, self.area, self.crs, *(self.classes or ())):
@@ -39,6 +41,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         for score in (self.min_score, self.candidate_score):
             if score is not None and not 0.001 <= score <= 1:
                 raise AqeError(f"A score must be from 0.001 to 1, not {score}.")
+        if self.date is not None and not _is_date(self.date):
+            raise AqeError(f"The date must be a year, month and day, such as 2026-03-31, not {self.date}.")
         if self.classes == ():
             raise AqeError("The list of classes is empty. Name at least one, or leave the option out for all.")
         if self.gsd is not None and not 0 < self.gsd < 1e6:
@@ -70,6 +74,13 @@ def parse_options(given: dict[str, Any]) -> Options:
         if "$.bands" in str(error):
             raise AqeError(f"The bands must be numbers, such as 3,2,1, not {given['bands']}.") from error
         raise AqeError(f"Invalid option: {error}.") from error
+
+
+def _is_date(text: str) -> bool:
+    try:
+        return datetime.date.fromisoformat(text).isoformat() == text
+    except ValueError:
+        return False
 
 
 def _plain(value: Any) -> Any:

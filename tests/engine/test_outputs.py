@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,7 @@ import geopandas
 import numpy as np
 import pyogrio
 import pytest
+import rasterio
 import shapely
 
 import aqe_engine
@@ -20,10 +22,22 @@ from support.command import aqe, fails, succeeds
 from support.forms import FORMS, moved
 from support.matching import layer, read_dota
 from support.models import copy_of_fast
-from support.places import QUESTION_MARK, SAMPLE, needs_posix
+from support.places import QUESTION_MARK, ROOT, SAMPLE, needs_posix
 from support.rasters import sample
 
-FIELDS = ["class", "score", "angle_quality", "angle_sigma_deg", "azimuth_deg", "length_m", "width_m", "status", "run"]
+FIELDS = [
+    "class",
+    "score",
+    "angle_quality",
+    "angle_sigma_deg",
+    "azimuth_deg",
+    "length_m",
+    "width_m",
+    "status",
+    "run",
+    "confidence",
+]
+BOX_LAYERS = ("detections", "candidates")
 AWKWARD = """=cmd|'x'!A1 "); DROP TABLE runs;-- <b>&é"""
 
 
@@ -62,7 +76,7 @@ def test_a_new_review_is_empty_and_a_newer_one_is_refused(tmp_path):
     assert layer(path, "unsearched").area.sum() == pytest.approx(300**2, rel=0.01)
     assert read_runs(path)[1].source == str(SAMPLE)
     with closing(sqlite3.connect(path)) as db, db:
-        db.execute("UPDATE aqe_format SET version = 2")
+        db.execute("UPDATE aqe_format SET version = version + 1")
     with pytest.raises(AqeError, match="newer AQE Detector"):
         read_runs(path)
 
@@ -163,3 +177,45 @@ def test_options_may_come_from_numpy():
 def test_classes_are_recorded_as_the_model_spells_them(tmp_path):
     succeeds("detect", SAMPLE, "-o", tmp_path / "a.gpkg", "--classes", "Small vehicle")
     assert json.loads(layer(tmp_path / "a.gpkg", "runs").settings[0])["classes"] == ["small-vehicle"]
+
+
+def test_a_box_has_its_classs_confidence_and_a_number_that_no_candidate_has(tmp_path):
+    model = copy_of_fast(tmp_path / "model")
+    card = json.loads((model / "card.json").read_text())
+    for each in card["classes"]:
+        each["confidence"] = [1, 0] if each["name"] == "small-vehicle" else [1, -50]
+    (model / "card.json").write_text(json.dumps(card))
+    succeeds("detect", SAMPLE, "-o", path := tmp_path / "a.gpkg", "--candidate-score", 0.1, "--model", model)
+    boxes, candidates = (geopandas.read_file(path, layer=name, fid_as_index=True) for name in BOX_LAYERS)
+    assert boxes.confidence.tolist() == pytest.approx(boxes.score * (boxes["class"] == "small-vehicle"), abs=2e-4)
+    assert sorted([*boxes.index, *candidates.index]) == list(range(1, len(boxes) + len(candidates) + 1))
+
+
+def test_a_review_of_version_1_is_exported_with_the_default_confidence(tmp_path):
+    succeeds("export", ROOT / "tests/fixtures/review-v1.gpkg", "-o", tmp_path / "a.gpkg")
+    boxes = layer(tmp_path / "a.gpkg")
+    expected = 1 / (1 + np.exp(-3.2 * np.log(boxes.score / (1 - boxes.score)) - 1.07))
+    assert boxes.confidence.tolist() == pytest.approx(expected.tolist(), abs=1e-4, nan_ok=True)
+
+
+def test_a_run_records_the_imagerys_date_unless_told_another(tmp_path):
+    with rasterio.open(path := sample().write(tmp_path / "a.tif"), "r+") as file:
+        file.update_tags(TIFFTAG_DATETIME="2026:01:01 00:00:00")
+        file.update_tags(ns="IMAGERY", ACQUISITIONDATETIME="2019-08-31 10:45:00")
+    for raster, options, date in (
+        (path, (), "2019-08-31"),
+        (path, ("--date", "2020-02-29"), "2020-02-29"),
+        (SAMPLE, (), None),
+    ):
+        succeeds("new", raster, "-o", tmp_path / "a.gpkg", "--overwrite", *options)
+        assert read_runs(tmp_path / "a.gpkg")[1].date == date
+    assert "such as 2026-03-31" in fails("new", path, "-o", tmp_path / "b.gpkg", "--date", "01/02/2024")
+
+
+def test_a_review_finds_its_raster_by_the_way_from_it(tmp_path):
+    (tmp_path / "job/imagery/2026").mkdir(parents=True)
+    succeeds("new", sample().write(tmp_path / "job/imagery/2026/a.tif"), "-o", tmp_path / "job/reviews/a.gpkg")
+    shutil.copytree(tmp_path / "job", tmp_path / "copy")
+    assert read_runs(tmp_path / "copy/reviews/a.gpkg")[1].source == str(tmp_path / "copy/imagery/2026/a.tif")
+    (tmp_path / "job/reviews/a.gpkg").rename(tmp_path / "alone.gpkg")
+    assert read_runs(tmp_path / "alone.gpkg")[1].source == str(tmp_path / "job/imagery/2026/a.tif")

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from aqe_engine.cli import main
+from aqe_engine.inference import tile_detector
 from aqe_training.config import read_config
 from aqe_training.crops import source
 from aqe_training.paper.ablation import as_text

@@ -62,7 +62,7 @@ class Detection:
         return from_blob(self.row["geom"])
 
     def values(self) -> Row:
-        return {column: self.row[column] for column in BOX_COLUMNS}
+        return {column: self.row.get(column) for column in BOX_COLUMNS}
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class RunRecord:
 
     number: int
     source: str
+    relative_source: str | None
+    date: str | None
     checksum: str | None
     bands: list[int]
     stretch: list[list[float]] | None
@@ -90,6 +92,8 @@ class RunRecord:
         return cls(
             number=row["run"],
             source=redacted(row["source"]),
+            relative_source=row.get("relative_source"),
+            date=row.get("date"),
             checksum=view.get("checksum"),
             bands=view["bands"],
             stretch=view["stretch"],

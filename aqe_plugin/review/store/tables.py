@@ -78,8 +78,7 @@ class Tables:
     def insert_box(self, table: str, values: Row, fid: int | None = None) -> Detection:
         """Add a detection or a candidate. It keeps `fid`, which is its identity, unless another box has that.
 
-        New numbers come from one count for both layers, so that a box can go from one to the other. In a file whose
-        layers each count from 1, a candidate's number may be a detection's as well, and then it takes a new one.
+        New numbers come from one count for both layers, so that a box can go from one to the other.
         """
         if fid is None or self._is_taken(fid):
             query = "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name IN (?, ?)"

@@ -14,6 +14,7 @@ from aqe_engine.options import MIN_SCORE, TILE_PX, parse_options
 from aqe_engine.process import import_without_pandas
 
 _GSD_HELP = "Read at this many metres a pixel. For a raster without a CRS, give the size of its own pixels."
+_date_option = click.option("--date", metavar="YYYY-MM-DD", help="When the imagery was taken. [default: the file's]")
 _area_option = click.option("--area", metavar="VECTOR", help="Only within this file's polygons.")
 
 
@@ -38,6 +39,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--candidate-score", type=float, help="Keep weaker boxes down to this, apart, for a review's sweep.")
 @click.option("--classes", metavar="A,B", help="Only these classes.")
 @_area_option
+@_date_option
 @_reading_options
 @click.option("--size-limits/--no-size-limits", default=True, help="Drop boxes of an impossible size for their class.")
 @click.option("--thorough", is_flag=True, help="Also search flipped and rescaled copies: slower, and more accurate.")
@@ -79,6 +81,7 @@ def detect(
 @click.command()
 @click.argument("raster")
 @click.option("-o", "--output", type=PATH, required=True, help="The .gpkg file to make.")
+@_date_option
 @_reading_options
 @with_console
 def new(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:

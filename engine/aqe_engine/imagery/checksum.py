@@ -51,7 +51,7 @@ def _quarter_means(patch: Array) -> list[float]:
     is_fill = ~np.isfinite(patch) | (patch <= -9999) | (patch >= np.float64(1e30))
     halves = np.array_split(np.where(is_fill, 0, patch), 2)
     quarters = [quarter for half in halves for quarter in np.array_split(half, 2, axis=1)]
-    return [quarter.sum(dtype=float) / max(1, quarter.size) for quarter in quarters]
+    return [float(quarter.sum(dtype=float)) / max(1, quarter.size) for quarter in quarters]
 
 
 def _parts(text: str) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from aqe_contract.addresses import file_name
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.checksum import checksum
+from aqe_engine.imagery.dates import acquisition_date
 from aqe_engine.imagery.files import dataset_name, file_states, forget_downloads, is_remote
 from aqe_engine.imagery.radiometry import choose_radiometry
 from aqe_engine.imagery.resampling import Span, nearest_step, resample, span
@@ -93,6 +94,12 @@ class Scene:
         """Return (..., 2) points of the grid in the file's own pixels."""
         with self._source() as source:
             return source.to_file_pixels(points.reshape(-1, 2) * np.array(self._step, float)).reshape(points.shape)
+
+    @property
+    def date(self) -> str | None:
+        """The day on which the imagery was taken, if the file says."""
+        with self._source() as source:
+            return acquisition_date(source.file)
 
     def checksum(self) -> str:
         """Return the checksum of the file as it is now."""

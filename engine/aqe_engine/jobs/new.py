@@ -27,7 +27,7 @@ def write_empty_review(raster: str, output: Path, options: Options, report: Repo
         staged(output) as stand_in,
         plainly_named(stand_in) as path,
     ):
-        record = ReviewWriter(path, model, options)
+        record = ReviewWriter(path, model, options, home=output.resolve().parent)
         record.begin(scene)
         record.end({NOT_DETECTED: scene.outline})
         record.close()

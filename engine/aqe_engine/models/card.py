@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from aqe_contract.classes import class_key
+from aqe_contract.confidence import DEFAULT_SCALING
 from aqe_engine.errors import AqeError
 
 FORMAT_VERSION = 1
@@ -21,6 +22,7 @@ class ObjectClass(msgspec.Struct, frozen=True):
     name: str
     round: bool = False
     length_m: tuple[Positive, Positive] | None = None
+    confidence: tuple[Positive, float] = DEFAULT_SCALING
 
     def __post_init__(self) -> None:
         _check_rising(self.length_m, f"`length_m` of {self.name}")

@@ -66,7 +66,11 @@ class Outputs:
             if self.dota:
                 sinks = [DotaSink(path, model.card, options.min_score)]
             elif self.is_review:
-                sinks = [ReviewWriter(stack.enter_context(plainly_named(path)), model, options)]
+                sinks = [
+                    ReviewWriter(
+                        stack.enter_context(plainly_named(path)), model, options, home=self.path.resolve().parent
+                    )
+                ]
             else:
                 record = path.parent.with_name("record.gpkg")  # in the scratch folder, but not among its results
                 sinks = [_ConvertingSink(stack.enter_context(plainly_named(record)), path, model, options)]
@@ -92,7 +96,7 @@ class _ConvertingSink(ReviewWriter):
     """Any other vector format is an export of the record."""
 
     def __init__(self, record: Path, target: Path, model: Model, options: Options) -> None:
-        super().__init__(record, model, options, "EPSG:4326" if holds_only_degrees(target) else None)
+        super().__init__(record, model, options, crs="EPSG:4326" if holds_only_degrees(target) else None)
         self._target = target
 
     def begin(self, scene: Scene) -> None:

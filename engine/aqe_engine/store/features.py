@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 from pyproj.exceptions import ProjError
 
+from aqe_contract.confidence import confidence
 from aqe_contract.schema import UNREVIEWED
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array, corners
@@ -28,6 +29,7 @@ def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) ->
         points = np.transpose(scene.transform @ tuple(corners(boxes)[:, ::-1].T))
         length_m = width_m = azimuth_deg = np.full(len(boxes), np.nan)
     sigma_rad = detections["sigma_rad"].astype(float)
+    scaling = np.array([each.confidence for each in card.classes])[labels]
     return {
         "geom": _as_wkb(_into(crs, points, scene)),
         "class": np.array(card.names, object)[labels],
@@ -38,6 +40,7 @@ def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) ->
         "length_m": length_m.round(3),
         "width_m": width_m.round(3),
         "status": np.full(len(boxes), UNREVIEWED, object),
+        "confidence": confidence(detections["score"].astype(float), *scaling.T).round(4),
     }
 
 

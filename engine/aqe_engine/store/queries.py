@@ -1,11 +1,13 @@
 """What the engine asks of a review's boxes."""
 
+import math
 from pathlib import Path
 
 from aqe_contract import schema
 from aqe_contract.addresses import file_name
+from aqe_contract.confidence import DEFAULT_SCALING
 from aqe_contract.schema import BOX_FIELDS, REJECTED, Field
-from aqe_engine.store.reader import is_review, query
+from aqe_engine.store.reader import format_version, is_review, query
 
 _REVIEW_TABLES = {
     schema.DETECTIONS,
@@ -33,7 +35,8 @@ def work_in_geopackage(path: Path) -> str | None:
     if others := tables - (_REVIEW_TABLES if is_review(path) else {schema.DETECTIONS}):
         return f"other layers ({', '.join(sorted(others))})"
     columns = {name for (name,) in query(path, "SELECT name FROM pragma_table_info('detections')")}
-    if others := columns - OUR_COLUMNS:
+    is_first_version = is_review(path) and format_version(path) == 1
+    if others := columns - (OUR_COLUMNS - {"confidence"} if is_first_version else OUR_COLUMNS):
         return f"fields that someone added ({', '.join(sorted(others))})"
     if not is_review(path):
         return None
@@ -45,10 +48,20 @@ def work_in_geopackage(path: Path) -> str | None:
     return "boxes that someone has edited" if changed[schema.DETECTIONS] > changed[schema.RUNS] else None
 
 
+def box_table(review: Path, layer: str) -> str:
+    """Return what to select a layer of boxes from, so that it has this release's fields whatever the file's version."""
+    if format_version(review) > 1:
+        return layer
+    slope, offset = DEFAULT_SCALING
+    odds = f"power(score / (1.000001 - score), {slope}) * {math.exp(offset)}"
+    stored = ", ".join(column for column in ("fid", *schema.BOX_COLUMNS) if column != "confidence")
+    return f"(SELECT {stored}, round(1 - 1 / (1 + {odds}), 4) AS confidence FROM {layer}) AS {layer}"  # nosec B608
+
+
 def boxes_sql(review: Path, driver: str = "GPKG") -> str:
     """Return the query for a review's boxes, less the rejected ones. Of several rasters, each names its own."""
     columns = [_column(field, driver) for field in BOX_FIELDS]
-    tables = "detections"
+    tables = box_table(review, schema.DETECTIONS)
     sources = dict(query(review, "SELECT run, source FROM runs"))
     if len(set(sources.values())) > 1:
         rows = ", ".join(f"({int(run)}, {_literal(file_name(source))})" for run, source in sources.items())

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import msgspec
 
 from aqe_contract import error_codes
-from aqe_contract.addresses import file_name, redacted
+from aqe_contract.addresses import file_name, locate, redacted
 from aqe_contract.schema import FORMAT_VERSION
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.imagery.checksum import is_same_imagery
@@ -26,6 +26,7 @@ class RecordedRun(NamedTuple):
     source: str
     view: View
     card: Card
+    date: str | None
 
 
 @contextmanager
@@ -51,23 +52,32 @@ def is_review(path: Path) -> bool:
     return path.suffix.lower() == ".gpkg" and bool(query(path, "SELECT 1 FROM sqlite_master WHERE name = 'aqe_format'"))
 
 
+def format_version(review: Path) -> int:
+    return query(review, "SELECT max(version) FROM aqe_format")[0][0] or 1
+
+
 def read_runs(path: Path) -> dict[int, RecordedRun]:
     """Return a review's runs by number, after checking that it is a review that this release can read."""
     if not path.is_file():
         raise AqeError(f"There is no file {path}.")
     if not is_review(path):
         raise AqeError(f"{path} is not a review made by AQE Detector. Name the .gpkg file that a detection wrote.")
-    if newer := query(path, "SELECT version FROM aqe_format WHERE version > ?", FORMAT_VERSION):
-        raise AqeError(f"{path} is of format version {newer[0][0]}, from a newer AQE Detector. Upgrade to use it.")
-    rows = query(path, "SELECT run, source, view, card FROM runs")
+    if (version := format_version(path)) > FORMAT_VERSION:
+        raise AqeError(f"{path} is of format version {version}, from a newer AQE Detector. Upgrade to use it.")
+    with reading(path) as database:
+        database.row_factory = sqlite3.Row
+        rows = [dict(row) for row in database.execute("SELECT * FROM runs")]
     try:
         return {
-            run: RecordedRun(
-                _find(source, path), msgspec.json.decode(view, type=View), msgspec.json.decode(card, type=Card)
+            row["run"]: RecordedRun(
+                locate(row["source"], row.get("relative_source"), path),
+                msgspec.json.decode(row["view"], type=View),
+                msgspec.json.decode(row["card"], type=Card),
+                row.get("date"),
             )
-            for run, source, view, card in rows
+            for row in rows
         }
-    except (TypeError, RecursionError, msgspec.DecodeError) as error:
+    except (KeyError, TypeError, RecursionError, msgspec.DecodeError) as error:
         raise AqeError(f"The table `runs` of {path} is damaged ({error}). Restore the file from a copy.") from error
 
 
@@ -88,8 +98,3 @@ def open_raster(review: Path, run: RecordedRun, named: Sequence[str] = ()) -> Sc
             problems.append(str(error))
     remedy = "Put it back or beside the review, or name it with --raster; an address needs its signature again."
     raise AqeError(f"{review.name} needs its raster. {problems[0]} {remedy}", error_codes.NEEDS_RASTER)
-
-
-def _find(source: str, review: Path) -> str:
-    beside = review.parent / file_name(source)
-    return str(beside) if beside.exists() and not Path(source).exists() else source

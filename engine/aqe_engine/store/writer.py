@@ -1,5 +1,6 @@
 """Writing the review GeoPackage, which is the whole record of a job (docs/formats.md)."""
 
+import os
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -28,15 +29,22 @@ Columns = dict[str, Array]
 
 
 class ReviewWriter:
-    """A sink that writes a fresh review in `crs` or the first scene's. Rows wait in memory until there are many."""
+    """A sink that writes a fresh review in `crs` or the first scene's. Rows wait in memory until there are many.
 
-    def __init__(self, path: Path, model: Model, options: Options, crs: str | None = None) -> None:
+    `home` is the folder in which the review will lie, from which it records the way to each raster.
+    """
+
+    def __init__(
+        self, path: Path, model: Model, options: Options, *, crs: str | None = None, home: Path | None = None
+    ) -> None:
         self._path = path
         self._model = model
         self._options = options
         self._run = 0
         self._waiting_boxes = 0
+        self._last_fid = 0
         self._crs = crs
+        self._home = home
         self._waiting: dict[str, list[Columns]] = {}
         self._written: set[str] = set()
 
@@ -51,7 +59,10 @@ class ReviewWriter:
     def add(self, detections: Array) -> None:
         is_shown = detections["score"] >= self._options.min_score
         for layer, part in ((schema.DETECTIONS, detections[is_shown]), (schema.CANDIDATES, detections[~is_shown])):
-            self._append(layer, box_columns(part, self._scene, self._model.card, self._crs))
+            # Both layers share one count, so that a candidate keeps its number when it is accepted.
+            fids = {"fid": self._last_fid + 1 + np.arange(len(part))}
+            self._append(layer, fids | box_columns(part, self._scene, self._model.card, self._crs))
+            self._last_fid += len(part)
         self._waiting_boxes += len(detections)
         if self._waiting_boxes >= _BOXES_A_WRITE:
             self._flush()
@@ -69,6 +80,8 @@ class ReviewWriter:
             model_hash=self._model.hash,
             card=_json(self._model.card),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
+            date=self._options.date or self._scene.date,
+            relative_source=_relative(self._scene.path, self._home) if self._home else None,
         )
         self._append(schema.RUNS, run)
 
@@ -83,7 +96,9 @@ class ReviewWriter:
 
     def _declare_layers(self) -> None:
         no_text = np.zeros(0, object)
-        boxes = {"geom": no_text} | {field.name: np.zeros(0, _DTYPES[field.type]) for field in schema.BOX_FIELDS}
+        boxes = {"fid": np.zeros(0, np.int64), "geom": no_text} | {
+            field.name: np.zeros(0, _DTYPES[field.type]) for field in schema.BOX_FIELDS
+        }
         self._append(schema.DETECTIONS, boxes)
         self._append(schema.CANDIDATES, boxes)
         self._append(schema.ORIGINALS, boxes | {"detection": np.zeros(0, np.int64)})
@@ -115,6 +130,13 @@ class ReviewWriter:
             self._written.add(layer)
         self._waiting = {}
         self._waiting_boxes = 0
+
+
+def _relative(source: str, folder: Path) -> str | None:
+    """Return None for a raster that is no plain file, or that lies on another drive."""
+    if not Path(source).exists() or Path(source).drive != folder.drive:
+        return None
+    return Path(os.path.relpath(Path(source).parent.resolve(), folder), Path(source).name).as_posix()
 
 
 def _row(**values: object) -> Columns:

@@ -14,7 +14,9 @@ from qgis.core import (
     QgsProject,
 )
 
+from aqe_plugin.aqe_contract.schema import FORMAT_VERSION
 from aqe_plugin.review.store.geopackage import from_blob
+from aqe_plugin.review.store.migrations import migrate
 
 LONLAT = QgsCoordinateReferenceSystem("EPSG:4326")
 CARD = {
@@ -98,6 +100,7 @@ class Place:
         classes=None,
         card=CARD,
         checksum=None,
+        version=FORMAT_VERSION,
     ):
         """Write a review, and beside it a black raster of 200 m on which its things are white."""
         srs = osr.SpatialReference(self.crs.toWkt()) if self.crs.isValid() else None
@@ -124,6 +127,8 @@ class Place:
         _append(file, "aqe_format", None, {"version": 1})
         if "://" not in source and not (path.parent / source).exists():
             self._paint(path.parent / source, srs, file.GetLayer("detections"))
+        del layer, file  # which closes it
+        migrate(path, version)
         return path
 
     def _paint(self, path, srs, layer):

@@ -3,8 +3,8 @@ from review.analyst import press, rows, statuses
 from review.made_up import Thing
 
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.lessons import is_untouched, unchecked_new_classes
 from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.core.training_labels import is_untouched, unchecked_new_classes
 
 KNOWN = ["car", "ship", "tank"]
 

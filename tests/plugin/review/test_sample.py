@@ -48,8 +48,8 @@ def test_a_picture_without_a_crs_can_be_labelled_from_nothing(aqe, start, tmp_pa
 def test_a_review_of_format_version_1_opens_whole(start, tmp_path):
     path = Path(shutil.copy(ROOT / "tests/fixtures/review-v1.gpkg", tmp_path))
     shutil.copy(SAMPLE, tmp_path)
-    before = contents(path)
     workbench = start(path)
+    before = contents(path)  # test_store.py holds the migration to keeping every value
     session = workbench.session
     tally = workbench.queue.tally
     counts = {status: tally.count(None, status, 0) for status in STATUSES}

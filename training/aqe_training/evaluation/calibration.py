@@ -7,14 +7,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.models.card import Card
+from aqe_engine.models.card import Card, ObjectClass
 from aqe_training.evaluation.figures import GROSS_ERROR_DEG, ONE_SIGMA, Evaluation, angle_errors_deg
-from aqe_training.evaluation.matching import HIT
+from aqe_training.evaluation.matching import HIT, IGNORED
 
 MIN_HITS = 100
 _MIN_GROSS_ERRORS = 10
 _BOXES_A_BIN = 50
 _SQUARISH = 2.0
+_LEAST_FITTED_SCORE = 0.1
+_COMMON_PENALTY = 0.01
+_CLASS_PENALTY = 10.0  # as much as some fifty boxes
+_NEWTON_STEPS = 12
 _MAX_QUARTER_TURNS = 0.1  # the share of long axes that may be the label's short one
 
 
@@ -39,10 +43,35 @@ def calibrated(card: Card, evaluation: Evaluation) -> Card:
     kept_curve = tuple((round(sigma * scale / card.sigma_scale, 3), share) for sigma, share in card.error_curve)
     return replace(
         card,
+        classes=_with_confidence(card.classes, evaluation),
         sigma_scale=scale,
         error_curve=_error_curve(rescaled.angled) or kept_curve,
         near_square_ratio=_near_square_ratio(hits) or card.near_square_ratio,
         scores=rescaled.scores() or card.scores,
+    )
+
+
+def _with_confidence(classes: tuple[ObjectClass, ...], evaluation: Evaluation) -> tuple[ObjectClass, ...]:
+    """Fit Platt scaling to all classes at once. Each departs from the common fit only as far as its data shows."""
+    outcomes = evaluation.outcomes
+    outcomes = outcomes[(outcomes["at50"] != IGNORED) & (outcomes["score"] >= _LEAST_FITTED_SCORE)]
+    is_hit = outcomes["at50"] == HIT
+    if min(is_hit.sum(), (~is_hit).sum()) < MIN_HITS:
+        return classes
+    scores = outcomes["score"].astype(float).clip(max=0.999)
+    common = np.column_stack([np.log(scores / (1 - scores)), np.ones(len(scores))])
+    own = np.eye(len(classes))[outcomes["label"], :, None] * common[:, None]
+    design = np.hstack([common, own.reshape(len(scores), -1)])
+    penalty = np.diag([_COMMON_PENALTY] * 2 + [_CLASS_PENALTY] * (design.shape[1] - 2))
+    weights = np.zeros(design.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        chances = 1 / (1 + np.exp(-design @ weights))
+        curvature = design.T @ (design * (chances * (1 - chances))[:, None]) + penalty
+        weights -= np.linalg.solve(curvature, design.T @ (chances - is_hit) + penalty @ weights)
+    fitted = (weights[:2] + weights[2:].reshape(-1, 2)).round(3).tolist()
+    return tuple(
+        replace(each, confidence=(slope, offset)) if slope > 0 else each
+        for each, (slope, offset) in zip(classes, fitted, strict=True)
     )
 
 
