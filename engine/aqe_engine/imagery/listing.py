@@ -17,7 +17,7 @@ _VENDORS_SUFFIXES = {".img", ".ntf", ".nitf", ".bil", ".bip", ".bsq", ".ecw", ".
 RASTER_SUFFIXES = {".tif", ".tiff", ".vrt", ".jp2", ".j2k", *_VENDORS_SUFFIXES, *_PICTURE_SUFFIXES}
 
 
-def list_rasters(names: Iterable[str | Path], report: Reporter) -> list[str]:
+def list_scenes(names: Iterable[str | Path], report: Reporter, mosaics: Path | None) -> list[str]:
     """Replace each folder by the rasters directly in it. Name none twice, nor one that a listed VRT shows whole."""
     found = [raster for name in names for raster in (_in_folder(Path(name), report) if Path(name).is_dir() else [name])]
     unique = {os.path.realpath(name): dataset_name(name) for name in found}

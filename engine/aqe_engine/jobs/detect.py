@@ -16,7 +16,7 @@ from aqe_contract.schema import NO_IMAGERY
 from aqe_engine.devices import STREAMS, choose_device
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.imagery.files import file_states
-from aqe_engine.imagery.listing import files_read, list_rasters
+from aqe_engine.imagery.listing import files_read, list_scenes
 from aqe_engine.inference.area import Area
 from aqe_engine.inference.journal import keep_journal
 from aqe_engine.inference.plan import TilePlan, open_for, plan_tiles
@@ -49,7 +49,7 @@ def detect_rasters(
     scheduler: str | None = None,
 ) -> Summary:
     """Search rasters and folders of them. A raster that fails is left out; if all do, nothing is written."""
-    rasters = list_rasters(paths, report)
+    rasters = list_scenes(paths, report, outputs.mosaics)
     if not rasters:
         raise AqeError("There is no raster to search. Name at least one.")
     outputs.check(rasters, options.area)

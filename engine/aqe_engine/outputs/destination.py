@@ -37,6 +37,11 @@ class Outputs:
         return Path(f"{self.path.resolve()}.partial")
 
     @property
+    def mosaics(self) -> Path | None:
+        """The folder for the VRTs that join files into scenes. DOTA text is in each file's own pixels, so it has none."""
+        return None if self.dota else self.path.resolve().parent
+
+    @property
     def is_review(self) -> bool:
         return not self.dota and driver_for(self.path) == "GPKG"
 
