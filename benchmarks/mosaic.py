@@ -11,7 +11,7 @@ from affine import Affine
 from rasterio.windows import Window
 
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.imagery.listing import list_rasters
+from aqe_engine.imagery.listing import list_scenes
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.reporting import Silence
 
@@ -43,7 +43,7 @@ def write_mosaic(folder: Path, path: Path, megapixels: float, *, tiled: bool = T
 
 def _full_blocks(folder: Path) -> Iterator[Array]:
     """Yield a few gapless blocks of each image, in a shuffled order so that a small mosaic is as varied as a large."""
-    for raster in np.random.default_rng(0).permutation(list_rasters([folder], Silence())):
+    for raster in np.random.default_rng(0).permutation(list_scenes([folder], Silence(), None)):
         with open_scene(str(raster), report=Silence()) as scene:
             tops, lefts = (range(0, size - _BLOCK_PX + 1, _BLOCK_PX) for size in (scene.height, scene.width))
             blocks = (scene.read(left, top, _BLOCK_PX, _BLOCK_PX) for top in tops for left in lefts)
