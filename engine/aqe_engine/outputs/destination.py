@@ -38,7 +38,7 @@ class Outputs:
 
     @property
     def mosaics(self) -> Path | None:
-        """The folder for the VRTs that join files into scenes. DOTA text is in each file's own pixels, so it has none."""
+        """The folder for the VRTs that join files into scenes. DOTA text, in each file's own pixels, has none."""
         return None if self.dota else self.path.resolve().parent
 
     @property
