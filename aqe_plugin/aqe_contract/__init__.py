@@ -1,5 +1,5 @@
 """What the plugin and the engine must agree on, written once.
 
 The plugin imports this package as `aqe_plugin.aqe_contract`, and the wheel installs the same files as `aqe_contract`.
-So it uses only the standard library of QGIS's Python, and its modules import each other relatively.
+So it uses only QGIS's Python, with its numpy, and its modules import each other relatively.
 """

@@ -12,6 +12,9 @@ ORIGINALS = "originals"
 CHECKED_AREAS = "checked_areas"
 UNSEARCHED = "unsearched"
 RUNS = "runs"
+# These two are made when the first audit begins.
+AUDITS = "audits"
+AUDIT_CELLS = "audit_cells"
 
 UNREVIEWED = "unreviewed"
 ACCEPTED = "accepted"

@@ -1,4 +1,4 @@
-"""Detection from Python."""
+"""The engine from Python. Each function imports what it needs, so that `import aqe_engine` stays quick."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ def detect(path: str | Path | Iterable[str | Path], **options: Any) -> geopandas
     `device`, `precision`, `tile_size`, `thorough`, `size_limits` and `date`. Bad input raises `AqeError`; notes and
     warnings, among them a raster that was left out of several, go to the `aqe` logger.
     """
-    # Imported here so that `import aqe_engine`, and with it `aqe --help`, stays quick.
     import tempfile
 
     import geopandas
@@ -38,3 +37,17 @@ def detect(path: str | Path | Iterable[str | Path], **options: Any) -> geopandas
         record = Path(folder) / "detections.gpkg"
         detect_rasters(paths, Outputs(record), parse_options(options), Reporter())
         return geopandas.read_file(record, sql=boxes_sql(record))
+
+
+def count(
+    reviews: str | Path | Iterable[str | Path],
+    zones: str | Path | geopandas.GeoDataFrame | None = None,
+    zone_field: str | None = None,
+) -> geopandas.GeoDataFrame:
+    """Return the table of `aqe count`: a row for every review, zone and class, with the zone's polygon.
+
+    `zone_field` names the zones, by default `name`. Without zones, each review is counted whole.
+    """
+    from aqe_engine.analysis.count import count
+
+    return count(reviews, zones, zone_field)

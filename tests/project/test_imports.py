@@ -17,7 +17,7 @@ ENGINE_LAYERS = [
     {"backends", "store"},
     {"inference"},
     {"outputs"},
-    {"jobs"},
+    {"jobs", "analysis"},
     {"api", "cli", "__init__", "__main__"},
 ]
 TRAINING_LAYERS = [

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pyogrio
 
-from aqe_contract import error_codes, schema
+from aqe_contract import error_codes
 from aqe_engine.errors import AqeError
 from aqe_engine.outputs.vectors import DRIVERS
 from aqe_engine.staging import in_use, refuse_unwritable, sidecars
-from aqe_engine.store.queries import OUR_COLUMNS, work_in_geopackage
+from aqe_engine.store.queries import RESULTS, is_result, work_in_geopackage
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -69,10 +69,10 @@ def _work_in_vector_file(path: Path) -> str | None:
         meta, fids, *_ = pyogrio.raw.read(name, max_features=1, read_geometry=False, return_fids=True)
         fields = {field.lower() for field in meta["fields"]}
         if path.suffix.lower() == ".kml":  # GDAL reads few of its fields, and adds some of its own
-            is_result = pyogrio.list_layers(name)[:, 0].tolist() == [schema.DETECTIONS]
+            is_ours = pyogrio.list_layers(name)[:, 0].tolist() in ([layer] for layer, *_ in RESULTS)
         else:
-            is_result = {"score", "status"} <= fields <= {"wkt", *OUR_COLUMNS}
-        if len(fids) and not is_result:
+            is_ours = is_result(fields)
+        if len(fids) and not is_ours:
             return "features or fields that AQE Detector did not write"
     return None
 

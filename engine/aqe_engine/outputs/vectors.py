@@ -21,7 +21,7 @@ DRIVERS = {
     ".csv": "CSV",
 }
 
-_LAYER_OPTIONS = {
+LAYER_OPTIONS = {
     "GeoJSON": {"RFC7946": "YES", "COORDINATE_PRECISION": "9"},
     "CSV": {"GEOMETRY": "AS_WKT", "WRITE_BOM": "YES"},
     "ESRI Shapefile": {"SPATIAL_INDEX": "YES"},
@@ -67,5 +67,5 @@ def write_boxes(review: Path, path: Path) -> None:
             geometry_type="Polygon",
             crs=meta["crs"],
             dataset_options=GEOPACKAGE_OPTIONS if driver == "GPKG" else None,
-            layer_options=_LAYER_OPTIONS.get(driver),
+            layer_options=LAYER_OPTIONS.get(driver),
         )

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from aqe_contract import schema
+from aqe_contract import counts, schema
 from aqe_contract.addresses import file_name
 from aqe_contract.confidence import DEFAULT_SCALING
 from aqe_contract.schema import BOX_FIELDS, REJECTED, Field
@@ -16,10 +16,24 @@ _REVIEW_TABLES = {
     schema.CHECKED_AREAS,
     schema.UNSEARCHED,
     schema.RUNS,
+    schema.AUDITS,
+    schema.AUDIT_CELLS,
     "aqe_format",
 }
-OUR_COLUMNS = {"fid", "raster", *schema.BOX_COLUMNS, *(field.short_name for field in schema.BOX_FIELDS)}
-"""Those of a box, in a review or in any export."""
+SHORT_NAMES = {field.name: field.short_name for field in BOX_FIELDS if field.short_name}
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_BOX_COLUMNS = {"fid", "raster", *schema.BOX_COLUMNS, *SHORT_NAMES.values()}
+
+# For each kind of result: its layer, the columns that it always has, and all that it may have.
+RESULTS = (
+    (schema.DETECTIONS, {"score", "status"}, {*_BOX_COLUMNS, "zone"}),
+    (counts.LAYER, {"zone", "boxes", "searched"}, set(counts.COLUMNS)),
+)
+
+
+def is_result(columns: set[str]) -> bool:
+    """Tell whether a table with these columns is as AQE Detector wrote it."""
+    return any(always <= columns <= {"fid", "geom", "wkt", *allowed} for _, always, allowed in RESULTS)
 
 
 def count_boxes(review: Path) -> tuple[int, int]:
@@ -32,12 +46,17 @@ def work_in_geopackage(path: Path) -> str | None:
     """Describe what the file holds that no run or export wrote."""
     tables = {name for (name,) in query(path, "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")}
     tables = {name for name in tables if not name.startswith(("gpkg_", "rtree_", "sqlite_"))}
-    if others := tables - (_REVIEW_TABLES if is_review(path) else {schema.DETECTIONS}):
+    if is_review(path):
+        ours = {table: set[str]() for table in _REVIEW_TABLES}
+        ours[schema.DETECTIONS] = _BOX_COLUMNS - {"confidence"} if format_version(path) == 1 else _BOX_COLUMNS
+    else:
+        ours = {layer: {"fid", "geom", *allowed} for layer, _, allowed in RESULTS}
+    if others := tables - set(ours):
         return f"other layers ({', '.join(sorted(others))})"
-    columns = {name for (name,) in query(path, "SELECT name FROM pragma_table_info('detections')")}
-    is_first_version = is_review(path) and format_version(path) == 1
-    if others := columns - (OUR_COLUMNS - {"confidence"} if is_first_version else OUR_COLUMNS):
-        return f"fields that someone added ({', '.join(sorted(others))})"
+    for table in filter(ours.get, tables):
+        columns = {name for (name,) in query(path, "SELECT name FROM pragma_table_info(?)", table)}
+        if others := columns - ours[table]:
+            return f"fields that someone added ({', '.join(sorted(others))})"
     if not is_review(path):
         return None
     has_decisions = query(path, "SELECT 1 FROM detections WHERE status IS NOT ? LIMIT 1", schema.UNREVIEWED)
@@ -75,7 +94,7 @@ def _column(field: Field, driver: str) -> str:
         return f"{field.name} AS {field.short_name}"
     if driver == "CSV" and field.type is str:
         # A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
-        is_formula = f"substr({field.name}, 1, 1) IN ('=', '+', '-', '@', char(9), char(13))"
+        is_formula = f"substr({field.name}, 1, 1) IN ({', '.join(map(_literal, FORMULA_STARTS))})"
         return f"CASE WHEN {is_formula} THEN '''' ELSE '' END || {field.name} AS {field.name}"
     return field.name
 

@@ -86,16 +86,18 @@ def test_a_bulk_correction_leaves_rejected_boxes_alone(selection, cars):
     assert [(row["class"], row["status"]) for row in rows(cars)[:2]] == [("car", "rejected"), ("ship", "corrected")]
 
 
-def test_a_candidate_keeps_its_number_unless_a_detection_has_it(place, tmp_path):
+def test_a_candidate_keeps_its_number_when_it_is_accepted(place, tmp_path):
     candidates = [Thing(east, 20, score=0.2) for east in (-40, -20, 0)]
     selection = Selection(Review(place.write(tmp_path / "a.gpkg", [Thing(0, 0)], candidates)))
+    first, second, third = (row["fid"] for row in rows(selection.review.path, "candidates"))
     add(selection, place, "car")
-    numbers = [selection.single.fid]
+    assert selection.single.fid > third
+    numbers = []
     for east in (-20, 0, -40):
         selection.pick(place.point(east, 20), 0.1, with_candidates=True)
         selection.accept()
         numbers.append(selection.single.fid)
-    assert numbers == [4, 2, 3, 5]
+    assert numbers == [second, third, first]
 
 
 def test_every_action_is_undone_and_redone_exactly(selection, cars, place):

@@ -183,8 +183,11 @@ def test_a_merge_is_not_undone_over_a_note_that_was_made_since(review, place, tm
 
 
 def test_an_object_that_is_found_again_keeps_its_number(review, place, tmp_path):
+    last_fid = rows(review.path, "candidates")[-1]["fid"]
     fold(review, place.write(tmp_path / "new.gpkg", [Thing(0, 50), Thing(-20, 1)], [Thing(-60, 0, score=0.2)]))
-    assert [row["fid"] for row in rows(review.path)] == [4, 6]
+    found_again, new = (row["fid"] for row in rows(review.path))
+    assert found_again == 4
+    assert new > last_fid
     assert from_blob(rows(review.path)[0]["geom"]).contains(place.point(-20, 0))
     assert [row["fid"] for row in rows(review.path, "candidates")] == [2]
 

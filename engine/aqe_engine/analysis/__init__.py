@@ -1,0 +1,1 @@
+"""Answers drawn from reviews: how many, and what changed."""

@@ -1,0 +1,113 @@
+"""The ground that a review speaks for: what the model searched for each class, and what the analyst checked."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyproj
+import shapely
+
+from aqe_contract.classes import CheckedClasses, class_key, searched_classes
+from aqe_contract.schema import NO_IMAGERY
+from aqe_engine.analysis.zones import polygonal
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.ground import is_geographic
+from aqe_engine.reporting import Reporter
+from aqe_engine.store.census import read_checked, read_crs, read_unsearched
+from aqe_engine.store.features import on_map
+from aqe_engine.store.reader import open_raster, query, read_runs, reading
+
+_SLIVER_PX = 3  # a sweep stays a pixel clear of unsearched ground, and a CRS may stretch that
+_DEGREE_M = 111_000
+
+
+class Coverage:
+    """Ground in the review's CRS, by the key of a class.
+
+    A review does not hold its rasters' outlines, so they are opened. `unknown` is the classes for which `searched`
+    may be too small: a raster is missing, or runs for other classes and other areas were merged.
+    """
+
+    def __init__(self, review: Path, rasters: Sequence[str], report: Reporter) -> None:
+        self.runs = read_runs(review)
+        self.crs = read_crs(review)
+        self.unknown: set[str] = set()
+        asked = {
+            run: searched_classes(settings, card)
+            for run, settings, card in query(review, "SELECT run, settings, card FROM runs")
+        }
+        gaps = read_unsearched(review)
+        by_raster = defaultdict(list)
+        for number, run in self.runs.items():
+            by_raster[run.source].append(number)
+
+        outlines = []
+        imagery = []
+        searched = defaultdict(list)
+        self.classes: list[str] = []
+        for numbers in by_raster.values():
+            with reading(review) as database:
+                meaning = CheckedClasses(database)
+                names = [name for number in numbers if meaning.was_searched(number) for name in asked[number]]
+                everywhere = set(map(class_key, meaning.of(None, max(numbers))))
+            self.classes += names
+            keys = set(map(class_key, names))
+            outline = self._outline(review, max(numbers), rasters, report)
+            self.unknown |= keys if outline is None else keys - everywhere
+            if outline is not None:
+                own_gaps = gaps[gaps["run"].isin(numbers)]
+                outlines.append(outline)
+                imagery.append(outline - _union(own_gaps[own_gaps["reason"] == NO_IMAGERY].get("geometry", ())))
+                ground = outline - _union(own_gaps.get("geometry", ()))
+                for key in keys & everywhere:
+                    searched[key].append(ground)
+
+        self.outline = _union(outlines)
+        self.imagery = _union(imagery)
+        self.searched = _unions(searched)
+        self.checked = _unions(read_checked(review))
+        self.sliver = self._sliver_width()
+
+    def covers(self, ground: shapely.Geometry, shapes: Array) -> Array:
+        """Tell which shapes have an area and lie on this ground, but for slivers along its edges."""
+        wider = ground.buffer(self.sliver, join_style="mitre")
+        shapely.prepare(wider)
+        return shapely.covers(wider, shapes) & (shapely.area(shapes) > 0)
+
+    def _outline(self, review: Path, run: int, rasters: Sequence[str], report: Reporter) -> shapely.Geometry | None:
+        try:
+            scene = open_raster(review, self.runs[run], rasters)
+        except AqeError as error:
+            report.warning(f"The share of each zone that was searched is not known. {error}")
+            return None
+        is_own_crs = scene.crs and self.crs and pyproj.CRS(scene.crs) == self.crs
+        return on_map(scene.outline, scene, scene.crs if is_own_crs else self.crs)
+
+    def _sliver_width(self) -> float:
+        if not self.crs:
+            return _SLIVER_PX
+        pixel_m = max((run.view.gsd_m or 1 for run in self.runs.values()), default=1)
+        unit_m = _DEGREE_M if is_geographic(self.crs) else pyproj.CRS(self.crs).axis_info[0].unit_conversion_factor
+        return _SLIVER_PX * pixel_m / unit_m
+
+
+def clip(shapes: Array, ground: shapely.Geometry) -> Array:
+    """Return each shape's part of the ground, sparing the overlay for those that are wholly on or off it."""
+    shapely.prepare(ground)
+    parts = np.where(shapely.intersects(ground, shapes), shapes, shapely.Polygon())
+    is_cut = ~shapely.is_empty(parts) & ~shapely.covers(ground, parts)
+    parts[is_cut] = polygonal(parts[is_cut] & ground)
+    return parts
+
+
+def _union(shapes: Iterable[shapely.Geometry]) -> shapely.Geometry:
+    return polygonal(np.array([shapely.union_all(polygonal(np.array(list(shapes), object)))]))[0]
+
+
+def _unions(parts: dict[str, list[shapely.Geometry]]) -> defaultdict[str, shapely.Geometry]:
+    """Classes that have the same parts, as most do, get the very same object, which is then overlaid only once."""
+    distinct = {tuple(map(id, shapes)): shapes for shapes in parts.values()}
+    united = {identity: _union(shapes) for identity, shapes in distinct.items()}
+    return defaultdict(shapely.Polygon, {key: united[tuple(map(id, shapes))] for key, shapes in parts.items()})

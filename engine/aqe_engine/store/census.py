@@ -1,0 +1,104 @@
+"""What counting reads from a review: the boxes' centres, the ground that was checked, and the audits."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas
+import pyogrio
+import pyproj
+import shapely
+
+from aqe_contract import schema
+from aqe_contract.audit import BASELINE, EXPECTED_SQL
+from aqe_contract.classes import CheckedClasses, class_key
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import Array
+from aqe_engine.store.queries import box_table
+from aqe_engine.store.reader import query, reading
+from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
+
+
+class Audit(NamedTuple):
+    """`cells` were drawn, in this order and with these `chances`, from `population` cells that cover `ground`."""
+
+    ground: shapely.Geometry
+    classes: list[str]
+    baseline: Array
+    population: int
+    cells: Array
+    chances: Array
+
+
+def read_crs(review: Path) -> str | None:
+    with plainly_named(review) as source:
+        return known_crs(pyogrio.read_info(source, schema.DETECTIONS)["crs"])
+
+
+def known_crs(crs: str | None) -> str | None:
+    """A GeoPackage cannot leave its CRS out, and names one of its stand-ins "Undefined geographic SRS"."""
+    return None if not crs or "undefined" in pyproj.CRS(crs).name.lower() else crs
+
+
+def read_centres(review: Path) -> pandas.DataFrame:
+    """Return `x`, `y`, `class`, `expected`, `is_candidate` and `is_decided` of every box that is not rejected."""
+    parts = [
+        f"SELECT (ST_MinX(geom) + ST_MaxX(geom)) / 2 AS x, (ST_MinY(geom) + ST_MaxY(geom)) / 2 AS y, class, "  # nosec B608
+        f"{EXPECTED_SQL} AS expected, {int(layer == schema.CANDIDATES)} AS is_candidate, "
+        f"status IS NOT '{schema.UNREVIEWED}' AS is_decided "
+        f"FROM {box_table(review, layer)} WHERE status IS NOT '{schema.REJECTED}' AND class != ''"
+        for layer in (schema.DETECTIONS, schema.CANDIDATES)
+    ]
+    types = {"x": float, "y": float, "expected": float, "is_candidate": bool, "is_decided": bool}
+    return _read(review, " UNION ALL ".join(parts)).astype(types).dropna()
+
+
+def read_unsearched(review: Path) -> pandas.DataFrame:
+    return _read(review, "SELECT geom, reason, run FROM unsearched")
+
+
+def read_checked(review: Path) -> dict[str, list[shapely.Geometry]]:
+    """Return, by a class's key, the polygons in which every object of it is labelled."""
+    checked = defaultdict(list)
+    areas = _read(review, "SELECT geom, classes, coalesce(run, 0) AS run FROM checked_areas WHERE geom IS NOT NULL")
+    with reading(review) as database:
+        meaning = CheckedClasses(database)
+        for listed, run, polygon in zip(areas["classes"], areas["run"], areas.get("geometry", ()), strict=True):
+            try:
+                names = meaning.of(None if pandas.isna(listed) else listed, int(run))
+            except ValueError as error:
+                raise AqeError(
+                    f'{review} has a checked area whose `classes` is not a list such as ["ship"].'
+                ) from error
+            for name in names:
+                checked[class_key(name)].append(polygon)
+    return checked
+
+
+def read_audits(review: Path) -> list[Audit]:
+    """Return the audits, the oldest first. Their layers are there only once one has been begun."""
+    if not query(review, "SELECT 1 FROM sqlite_master WHERE name = ?", schema.AUDITS):
+        return []
+    cells = _read(review, "SELECT geom, audit, chance FROM audit_cells ORDER BY audit, position")
+    audits = []
+    for row in _read(review, "SELECT geom, fid + 0 AS audit, classes, baseline, population FROM audits").itertuples():
+        own = cells[cells["audit"] == row.audit]
+        try:
+            baseline = np.frombuffer(row.baseline or b"", BASELINE)
+            classes = json.loads(row.classes)
+        except (TypeError, ValueError) as error:
+            raise AqeError(f"The layer `audits` of {review} is damaged. Restore the file from a copy.") from error
+        audits.append(
+            Audit(row.geometry, classes, baseline, row.population, own["geometry"].to_numpy(), own["chance"].to_numpy())
+        )
+    return audits
+
+
+def _read(review: Path, sql: str) -> pandas.DataFrame:
+    try:
+        with plainly_named(review) as source:
+            return pyogrio.read_dataframe(source, sql=sql, on_invalid="fix")
+    except GDAL_FAILURES as error:
+        raise AqeError(f"{review} is damaged ({error}). Restore the file from a copy.") from error
