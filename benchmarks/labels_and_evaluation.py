@@ -48,7 +48,7 @@ def cars(count: int) -> Array:
 def write_dota(folder: Path, count: int) -> None:
     folder.mkdir()
     picture = cv2.imencode(".png", np.zeros((256, 256), np.uint8))[1].tobytes()
-    text = dota.write([Shape("ship", points) for points in corners(cars(_BOXES_AN_IMAGE)).reshape(-1, 8).tolist()], 0.3)
+    text = dota.write([Shape("ship", points) for points in corners(cars(_BOXES_AN_IMAGE)).reshape(-1, 8).tolist()])
     for number in range(count // _BOXES_AN_IMAGE):
         (folder / f"{number}.png").write_bytes(picture)
         (folder / f"{number}.txt").write_text(text)

@@ -99,7 +99,13 @@ def test_overwriting_removes_the_earlier_chips_and_nothing_else(review, tmp_path
     assert "already exists" in fails("export", review.path, "-o", out, "--format", "dota")
     succeeds("export", review.path, "-o", out, "--format", "dota", "--overwrite")
     files = {path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()}
-    assert files == {"classes.txt", "images/mine.png", "images/town__x0_y0.png", "labelTxt/town__x0_y0.txt"}
+    assert files == {
+        "classes.txt",
+        "images/mine.png",
+        "images/town__x0_y0.png",
+        "labelTxt/town__x0_y0.txt",
+        "meta/town__x0_y0.txt",
+    }
 
 
 @pytest.mark.parametrize("suffix", ["geojson", "gpkg", "shp", "fgb", "kml", "csv"])

@@ -1,5 +1,6 @@
 """Finding images, splits and classes in a folder, and lining pixel labels up with what is read."""
 
+import json
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import rasterio
 from PIL import Image
+from rasterio.features import rasterize
 
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter, Silence
@@ -16,7 +18,7 @@ from aqe_training.labels.picture import place_of
 from support.forms import GEOMETRIES
 from support.places import reference
 from support.rasters import Ground
-from support.reviews import assert_boxes, boxes_on_scene
+from support.reviews import assert_boxes, boxes_on_scene, polygon
 
 DOTA, YOLO = "2 2 12 2 12 8 2 8 {} 0\n", "{} 0.1 0.1 0.6 0.1 0.6 0.4 0.1 0.4\n"
 PICTURE = cv2.imencode(".png", np.zeros((20, 20), np.uint8))[1].tobytes()
@@ -34,6 +36,14 @@ def labelled(image_pattern, label_pattern, **stems):
     return files | {label_pattern.format(split, stem): YOLO.format(1) for split, stem in stems.items()}
 
 
+def coco(stem):
+    categories = [{"id": 1, "name": "plane"}, {"id": 2, "name": "no"}]
+    annotations = [{"image_id": 1, "category_id": 2, "bbox": [2, 2, 10, 6]}]
+    images = [{"id": 1, "file_name": f"{stem}.png"}]
+    return json.dumps({"images": images, "categories": categories, "annotations": annotations})
+
+
+SPLITS = {"train": "a", "val": "b", "test": "c"}
 NAMES = "names: [plane, no]\n"
 LAYOUTS = {
     "split folders": labelled("{}/images/{}.png", "{}/labels/{}.txt", train="a", valid="b", test="c")
@@ -42,6 +52,12 @@ LAYOUTS = {
     | {"classes.txt": "plane\r\nno\r\n\r\n", "__MACOSX/labels/._a.txt": "x"},
     "another machine's paths": labelled("{}/{}.png", "{}/{}.txt", north="a", south="b", east="c")
     | {"set.yaml": f"train: C:\\sets\\north\nval: [/content/south]\ntest: east\n{NAMES}"},
+    "classes.yaml": labelled("{}/{}.png", "{}/{}.txt", train="a", val="b", test="c")
+    | {"classes.yaml": "0: plane\n1: no"},
+    "coco": {"train2017/a.png": None, "val2017/b.png": None, "test2017/c.png": None}
+    | {f"annotations/instances_{split}2017.json": coco(stem) for split, stem in SPLITS.items()},
+    "roboflow's coco": {f"{split}/{stem}.png": None for split, stem in SPLITS.items()}
+    | {f"{split}/_annotations.coco.json": coco(stem) for split, stem in SPLITS.items()},
     "lists of images": labelled("images/{1}.png", "labels/{1}.txt", train="a", val="b", test="c")
     | {"data.yaml": f"val: v.txt\ntest: t.txt\n{NAMES}", "v.txt": "./images/b.png\n", "t.txt": "images/c.png"},
     "image sets": labelled("AllImages/{1}.png", "Annotations/{1}.txt", train="a", val="b", test="c")
@@ -71,6 +87,69 @@ def test_images_of_one_name_get_the_labels_of_their_own_split(tmp_path):
     assert len(classes) == 1 and {*train.names, *val.names} == {*classes}
 
 
+@pytest.mark.parametrize("tool", ["cvat", "coco"])
+def test_a_subset_names_the_folder_of_its_images(tmp_path, tool):
+    images = "".join(f'<image name="a.png" subset="{subset}"/>' for subset in ("Train", "Validation"))
+    labels = {
+        "cvat": {"annotations.xml": f"<annotations>{images}</annotations>"},
+        "coco": {f"annotations/instances_{split}.json": coco("a") for split in ("train", "val")},
+    }
+    files = {"images/Train/a.png": None, "images/Validation/a.png": None} | labels[tool]
+    (train,), (val,), _ = read_labels(lay_out(tmp_path, files), Silence())
+    assert [train.path, val.path] == [str(tmp_path / name) for name in list(files)[:2]]
+
+
+def test_one_coco_file_finds_its_images_beside_its_folder(tmp_path):
+    lay_out(tmp_path, LAYOUTS["coco"])
+    assert [each.name for each in read_labels(tmp_path / "annotations/instances_val2017.json", Silence()).val] == ["b"]
+
+
+def test_label_studios_own_numbers_for_classes_are_kept(tmp_path):
+    notes = json.dumps({"categories": [{"id": "1", "name": "ship"}, {"id": 0, "name": "plane"}]})
+    files = {"images/a.png": None, "labels/a.txt": YOLO.format(1), "classes.txt": "ship\nplane\n", "notes.json": notes}
+    assert read_labels(lay_out(tmp_path, files), Silence()).train[0].names.tolist() == ["ship"]
+
+
+def test_a_resolution_may_be_kept_apart_from_the_labels(tmp_path):
+    meta = "acquisition dates:2014-05-01\nimagesource:GF\ngsd:0.8\n"
+    files = {"images/a.png": None, "labelTxt/a.txt": DOTA.format("ship"), "meta/a.txt": meta}
+    assert read_labels(lay_out(tmp_path, files), Silence()).train[0].gsd_m == 0.8
+
+
+def arcgis(mode):
+    classes = [{"Value": 1, "Name": "ship"}, {"Value": 2, "Name": "plane"}]
+    definition = json.dumps({"MetaDataMode": mode, "Classes": classes})
+    return {"images/000.png": None, "esri_model_definition.emd": definition, "map.txt": "images\\000.png  labels\\000"}
+
+
+ARCGIS_BOX = "<bndbox><xmin>2</xmin><ymin>2</ymin><xmax>12</xmax><ymax>8</ymax></bndbox>"
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "text"),
+    [
+        ("PASCAL_VOC_rectangles", "000.xml", f"<annotation><object><name>2</name>{ARCGIS_BOX}</object></annotation>"),
+        ("KITTI_rectangles", "000.txt", " 2 0 0 0 2.00 2.00 12.00 8.00 0 0 0 0 0 0 0\r\n"),
+    ],
+)
+def test_arcgis_chips_are_named_from_their_model_definition(tmp_path, mode, name, text):
+    samples, _, classes = read_labels(lay_out(tmp_path, arcgis(mode) | {f"labels/{name}": text}), Silence())
+    assert_boxes(boxes_on_scene(samples), [("plane", (7, 5, 10, 6, 0))])
+    assert classes == ("ship", "plane")
+
+
+def test_arcgis_masks_keep_each_objects_orientation(tmp_path):
+    lay_out(tmp_path, arcgis("RCNN_Masks"))
+    cv2.imwrite(str(tmp_path / "images/000.png"), np.zeros((100, 200), np.uint8))
+    boxes = {"plane": [(40, 50, 50, 20, 0.6), (120, 50, 40, 16, 0)], "ship": [(170, 50, 40, 16, 2)]}
+    for name, objects in boxes.items():
+        (tmp_path / "labels" / name).mkdir(parents=True)
+        mask = rasterize([(polygon(box), value) for value, box in enumerate(objects, 1)], (100, 200), dtype="uint8")
+        cv2.imwrite(str(tmp_path / "labels" / name / "000.tif"), mask)
+    expected = [(name, box) for name, objects in boxes.items() for box in objects]
+    assert_boxes(boxes_on_scene(read_labels(tmp_path, Silence()).train), expected, tolerance_px=0.5)
+
+
 def test_an_empty_label_file_is_background_and_a_missing_one_is_not(tmp_path, caplog):
     files = {"a.png": None, "a.txt": DOTA.format("ship") + "1 1 5 5 5 5 1 1 ship 0", "b.png": None, "b.txt": ""}
     a, b = read_labels(lay_out(tmp_path, files | {"c.png": None}), Reporter()).train
@@ -94,6 +173,7 @@ SHIP = DOTA.format("ship")
         ({"x/classes.txt": "a", "y/classes.txt": "b"}, "list different classes"),
         ({"test/a.png": None, "test/a.txt": SHIP}, "only a test split"),
         ({"a.png": None, "notes.txt": "Flown in May"}, "holds no labels in a known format"),
+        (arcgis("Classified_Tiles"), "Classified_Tiles, which do not tell one object from the next"),
         ({}, "holds no labels in a known format"),
     ],
 )

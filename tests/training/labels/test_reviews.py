@@ -8,13 +8,14 @@ from contextlib import closing
 import geopandas
 import numpy as np
 import pytest
+import rasterio.shutil
 import shapely
 
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter, Silence
 from aqe_training.labels import read_labels
 from aqe_training.labels.split import hold_out
-from support.command import succeeds
+from support.command import fails, succeeds
 from support.places import QUESTION_MARK
 from support.rasters import HALF_METRE, UTM, Ground, noise
 from support.reviews import Reviewing, assert_boxes, boxes_on_scene, checked_at, polygon
@@ -162,6 +163,36 @@ def test_a_folder_may_have_any_name(review, raster, tmp_path):
 
 def test_a_layer_without_classes_is_named_for_itself(raster):
     assert read_labels(write_layer(raster.with_name("tents.shp"), [A]), Silence()).classes == ("tents",)
+
+
+@pytest.mark.parametrize(
+    ("fields", "asked", "classes"),
+    [
+        ({"class_id": [0, 1]}, None, ("0", "1")),
+        ({"type_id": [17.0, 18.0]}, None, ("17", "18")),
+        ({"Classvalue": [1, 2], "Classname": ["boat", "tent"]}, None, ("boat", "tent")),
+        ({"class": ["a", "a"], "Kind": ["boat", "tent"]}, "KIND", ("boat", "tent")),
+    ],
+)
+def test_the_class_field_of_a_layer(raster, fields, asked, classes):
+    layer = write_layer(raster.with_name("x.gpkg"), [A, C], **fields)
+    assert read_labels(layer, Silence(), class_field=asked).classes == classes
+    assert "has no field type. Its fields are: " in fails("evaluate", layer, "--class-field", "type")
+
+
+@pytest.mark.parametrize(("name", "driver"), [("ortho.gpkg", "GPKG"), ("x.gpkg", "GPKG"), ("ortho.pix", "PCIDSK")])
+def test_a_layer_lies_on_any_raster_that_can_be_searched(raster, tmp_path, name, driver):
+    rasterio.shutil.copy(raster, tmp_path / name, driver=driver, raster_table="pixels")
+    raster.unlink()
+    layer = write_layer(tmp_path / "x.gpkg", [A], label=["boat"])
+    for path in (layer, tmp_path):
+        assert_boxes(boxes_on_scene(read(path)), [("boat", A)])
+
+
+def test_a_layers_raster_can_be_named(raster, tmp_path):
+    (tmp_path / "apart").mkdir()
+    layer = write_layer(tmp_path / "apart/x.geojson", [A], label=["boat"])
+    assert_boxes(boxes_on_scene(read_labels(layer, Silence(), [str(raster)]).train), [("boat", A)])
 
 
 def test_an_exported_review_teaches_only_its_decided_boxes(review, tmp_path):

@@ -6,7 +6,7 @@ import click
 
 from aqe_engine.cli.console import Console, with_console
 from aqe_engine.cli.parameters import PATH, device_option
-from aqe_training.cli.parameters import config_option, raster_option, read_data, val_option
+from aqe_training.cli.parameters import class_field_option, config_option, raster_option, read_data, val_option
 from aqe_training.paper.ablation_rows import TITLES
 
 
@@ -15,6 +15,7 @@ from aqe_training.paper.ablation_rows import TITLES
 @click.option("-o", "--output", type=PATH, default="ablation", show_default=True, metavar="DIR", help="Keeps the runs.")
 @val_option
 @raster_option
+@class_field_option
 @config_option("faster-rcnn")
 @click.option(
     "--table", "names", type=click.Choice(list(TITLES)), multiple=True, help="Repeat for several. [default: all]"
@@ -29,6 +30,7 @@ def ablate(
     output: Path,
     val: Path | None,
     rasters: tuple[str, ...],
+    class_field: str | None,
     config_name: str,
     names: tuple[str, ...],
     seeds: int,
@@ -51,7 +53,7 @@ def ablate(
     from aqe_training.paper.ablation import Runs, as_text, fill_tables
 
     replica = Replica(torch.device(choose_device(device)))
-    runs = Runs(read_data(data, val, console, rasters), output, config, replica, console)
+    runs = Runs(read_data(data, val, console, rasters, class_field), output, config, replica, console)
     tables = fill_tables(runs, config, names or list(TITLES), seeds)
     spread = f"Mean ± standard deviation over {seeds} seeds." if seeds > 1 else "One seed, so the spread is unknown."
     console.result("\n\n".join([*map(as_text, tables, tables.values()), spread]), output=output, tables=tables)

@@ -11,7 +11,7 @@ from aqe_engine.errors import AqeError
 from aqe_engine.options import MIN_SCORE, parse_options
 from aqe_engine.process import import_without_pandas
 from aqe_engine.staging import staged
-from aqe_training.cli.parameters import raster_option
+from aqe_training.cli.parameters import class_field_option, raster_option
 
 
 @click.command()
@@ -23,10 +23,17 @@ from aqe_training.cli.parameters import raster_option
 @device_option
 @precision_option
 @raster_option
+@class_field_option
 @overwrite_option
 @with_console
 def evaluate(
-    console: Console, data: Path, report: Path | None, rasters: tuple[str, ...], overwrite: bool, **given: Any
+    console: Console,
+    data: Path,
+    report: Path | None,
+    rasters: tuple[str, ...],
+    class_field: str | None,
+    overwrite: bool,
+    **given: Any,
 ) -> None:
     """Score a model on a review or a labelled folder: on its validation split, if it has one."""
     import_without_pandas()
@@ -44,7 +51,7 @@ def evaluate(
         if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
             raise AqeError(f"The report is a web page, so {report.name} must be a file that ends in .html.")
         check_output(report, overwrite=overwrite)
-    labels = read_labels(data, console, rasters)
+    labels = read_labels(data, console, rasters, class_field)
     samples = labels.val or labels.train
     if labels.val and labels.train:
         console.note(f"Scoring the validation split: {len(labels.val)} images.")

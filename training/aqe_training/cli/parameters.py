@@ -34,7 +34,10 @@ raster_option = click.option(
     "rasters",
     multiple=True,
     metavar="RASTER",
-    help="A review's raster, if it has moved or its address needs a signature. Repeat for several.",
+    help="The raster of a review or a layer, if it is elsewhere or its address needs a signature. Repeat for several.",
+)
+class_field_option = click.option(
+    "--class-field", metavar="FIELD", help="The field of a polygon layer that holds the class. [default: by its name]"
 )
 
 
@@ -43,11 +46,13 @@ def config_option(default: str) -> Any:
     return click.option("--config", "config_name", default=default, show_default=True, metavar="NAME|FILE", help=text)
 
 
-def read_data(data: Path, val: Path | None, report: Reporter, rasters: Sequence[str] = ()) -> "LabelSet":
+def read_data(
+    data: Path, val: Path | None, report: Reporter, rasters: Sequence[str], class_field: str | None
+) -> "LabelSet":
     from aqe_training.labels import read_labels
 
-    labels = read_labels(data, report, rasters)
+    labels = read_labels(data, report, rasters, class_field)
     if not val:
         return labels
-    held_out = read_labels(val, report, rasters)
+    held_out = read_labels(val, report, rasters, class_field)
     return labels._replace(val=held_out.val or held_out.train)

@@ -6,7 +6,7 @@ import click
 
 from aqe_engine.cli.console import Console, table, with_console
 from aqe_engine.cli.parameters import PATH, device_option
-from aqe_training.cli.parameters import MINUTES, output_option, raster_option
+from aqe_training.cli.parameters import MINUTES, class_field_option, output_option, raster_option
 from aqe_training.output.destination import refuse_existing_model
 from aqe_training.retraining.deadline import Deadline
 
@@ -21,6 +21,7 @@ _VERDICTS = {
 @click.argument("data", type=PATH, nargs=-1, required=True)
 @output_option
 @raster_option
+@class_field_option
 @click.option("--model", metavar="NAME|DIR", help="The model to start from. [default: as for detect]")
 @click.option("--minutes", type=MINUTES, default=10, show_default=True, help="The time for the whole command.")
 @device_option
@@ -30,6 +31,7 @@ def retrain(
     data: tuple[Path, ...],
     output: Path,
     rasters: tuple[str, ...],
+    class_field: str | None,
     model: str | None,
     minutes: float,
     device: str,
@@ -45,7 +47,9 @@ def retrain(
     require_torch("Retraining")
     refuse_existing_model(output)
     parent = find_model(model, choose_device(device))
-    sets = [read_labels(path, console, rasters) for path in {path.resolve(): path for path in data}.values()]
+    sets = [
+        read_labels(path, console, rasters, class_field) for path in {path.resolve(): path for path in data}.values()
+    ]
 
     from aqe_training.retraining import run
 

@@ -6,7 +6,15 @@ import click
 
 from aqe_engine.cli.console import Console, table, with_console
 from aqe_engine.cli.parameters import PATH, device_option
-from aqe_training.cli.parameters import MINUTES, config_option, output_option, raster_option, read_data, val_option
+from aqe_training.cli.parameters import (
+    MINUTES,
+    class_field_option,
+    config_option,
+    output_option,
+    raster_option,
+    read_data,
+    val_option,
+)
 from aqe_training.output.destination import refuse_existing_model
 
 
@@ -15,6 +23,7 @@ from aqe_training.output.destination import refuse_existing_model
 @output_option
 @val_option
 @raster_option
+@class_field_option
 @config_option("fast")
 @click.option("--minutes", type=MINUTES, help="Stop training after this long.")
 @device_option
@@ -25,6 +34,7 @@ def train(
     output: Path,
     val: Path | None,
     rasters: tuple[str, ...],
+    class_field: str | None,
     config_name: str,
     minutes: float | None,
     device: str,
@@ -46,7 +56,7 @@ def train(
 
     with process_group(device) as replica:
         report = Silence() if replica.rank else console
-        model = training.train(read_data(data, val, report, rasters), output, config, replica, report)
+        model = training.train(read_data(data, val, report, rasters, class_field), output, config, replica, report)
     if model:
         scores = table((name, f"{value:.1f}") for name, value in model.card.scores.items())
         console.result(f"{scores}\nThe model is in {output}.".lstrip(), output=output, scores=model.card.scores)

@@ -1,4 +1,4 @@
-"""A folder of training chips with DOTA or YOLO-OBB labels."""
+"""A folder of training chips with DOTA, YOLO-OBB or COCO labels."""
 
 import re
 from collections import Counter
@@ -19,13 +19,15 @@ from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
 from aqe_training.export.chips import Chip, cut_chips
 from aqe_training.labels.annotation import Shape
-from aqe_training.labels.formats import dota, yolo
+from aqe_training.labels.formats import coco, dota, yolo
 from aqe_training.labels.review import Review, read_review
 from aqe_training.labels.split import hold_out
 from aqe_training.sample import Sample
 
-_LABEL_FOLDERS = {"dota": "labelTxt", "yolo-obb": "labels"}
-_OUR_FILES = re.compile(r"(images|labels|labelTxt)/.+__x\d+_y\d+\.(png|txt)|data\.yaml|(classes|train|val)\.txt")
+_OUR_FILES = re.compile(
+    r"(images|labels|labelTxt|meta)/.+__x\d+_y\d+\.(png|txt)|annotations/instances_(train|val)\.json"
+    r"|data\.yaml|(classes|train|val)\.txt"
+)
 
 
 def write_chip_set(
@@ -51,12 +53,9 @@ def write_chip_set(
 
     with staged(output) as folder:
         (folder / "images").mkdir(parents=True)
-        (folder / _LABEL_FOLDERS[kind]).mkdir()
-        for sample in samples:
-            _write(folder / _LABEL_FOLDERS[kind] / f"{sample.name}.txt", _labels(sample, kind, classes))
-        _write(folder / "classes.txt", "".join(f"{name}\n" for name in classes))
-        if kind == "yolo-obb":
-            _write_data_yaml(folder, samples, classes)
+        for name, text in (_descriptions(samples, classes) | _LABELS[kind](samples, classes)).items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(text, encoding="utf-8", newline="\n")
         done = 0
         for reviewed, its_chips in zip(scenes, chips, strict=True):
             with reviewed.whole.scene() as scene, ThreadPoolExecutor(cores()) as pool:
@@ -97,30 +96,51 @@ def _named_apart(review: Review) -> Review:
     return review._replace(scenes=scenes)
 
 
-def _labels(sample: Sample, kind: str, classes: tuple[str, ...]) -> str:
-    shapes = list(map(Shape, sample.names.tolist(), corners(sample.boxes).reshape(-1, 8).tolist()))
-    return dota.write(shapes, sample.gsd_m) if kind == "dota" else yolo.write(shapes, classes, sample.window[2:])
+def _descriptions(samples: list[Sample], classes: tuple[str, ...]) -> dict[str, str]:
+    """Resolutions go where DOTA-v2.0 has them, since MMRotate would take a header in a label file for a label."""
+    files = {f"meta/{each.name}.txt": dota.write_header(each.gsd_m) for each in samples if each.gsd_m}
+    return files | {"classes.txt": "".join(f"{name}\n" for name in classes)}
 
 
-def _write_data_yaml(folder: Path, samples: list[Sample], classes: tuple[str, ...]) -> None:
-    val = {sample.name for sample in hold_out(samples)[1]}
-    lists = {"train.txt": [each.name for each in samples if each.name not in val], "val.txt": sorted(val)}
-    for file, names in lists.items():
-        if names:
-            _write(folder / file, "".join(f"./images/{name}.png\n" for name in names))
+def _shapes(sample: Sample) -> list[Shape]:
+    return list(map(Shape, sample.names.tolist(), corners(sample.boxes).reshape(-1, 8).tolist()))
+
+
+def _splits(samples: list[Sample]) -> dict[str, list[Sample]]:
+    val = hold_out(samples)[1]
+    held = set(val)
+    train = [each for each in samples if each not in held]
+    return {"train": train, "val": val} if val else {"train": train}
+
+
+def _dota(samples: list[Sample], _: tuple[str, ...]) -> dict[str, str]:
+    return {f"labelTxt/{each.name}.txt": dota.write(_shapes(each)) for each in samples}
+
+
+def _yolo(samples: list[Sample], classes: tuple[str, ...]) -> dict[str, str]:
+    files = {f"labels/{each.name}.txt": yolo.write(_shapes(each), classes, each.window[2:]) for each in samples}
+    splits = _splits(samples)
+    for split, members in splits.items():
+        files[f"{split}.txt"] = "".join(f"./images/{each.name}.png\n" for each in members)
     # Ultralytics insists on validation images, even where there is only one place.
-    settings = {"train": "train.txt", "val": "val.txt" if val else "train.txt", "names": dict(enumerate(classes))}
-    _write(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+    val = "val.txt" if "val" in splits else "train.txt"
+    settings = {"train": "train.txt", "val": val, "names": dict(enumerate(classes))}
+    return files | {"data.yaml": yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)}
+
+
+def _coco(samples: list[Sample], classes: tuple[str, ...]) -> dict[str, str]:
+    splits = _splits(samples).items()
+    return {f"annotations/instances_{split}.json": coco.write(members, classes) for split, members in splits}
+
+
+_LABELS = {"dota": _dota, "yolo-obb": _yolo, "coco": _coco}
+"""Each gives a format's files by their names."""
 
 
 def _write_picture(chip: Chip, scene: Scene, folder: Path) -> None:
     pixels = cv2.cvtColor(scene.read(*chip.sample.window), cv2.COLOR_RGB2BGR)
     pixels *= chip.is_visible()[..., None]
     (folder / "images" / f"{chip.sample.name}.png").write_bytes(cv2.imencode(".png", pixels)[1].tobytes())
-
-
-def _write(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", newline="\n")
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -19,7 +19,7 @@ _FARTHEST_PX = 1e8
 
 class Shape(NamedTuple):
     name: str
-    points: list[float]  # x1, y1 … x4, y4
+    points: list[float]  # x1, y1 … x4, y4, or any polygon
     difficult: bool = False
 
 
@@ -88,10 +88,17 @@ def between(left: float, top: float, right: float, bottom: float, clockwise_rad:
     return turned((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, clockwise_rad)
 
 
+def is_turned(points: list[float]) -> bool:
+    """Tell whether an outline is anything but an upright rectangle."""
+    return len(set(points[::2])) > 2 or len(set(points[1::2])) > 2
+
+
 def around(points: list[float], file: Path, where: str) -> list[float]:
     """Return a polygon of four corners as it is, and for any other the smallest box round it."""
     if len(points) < 6 or len(points) % 2:
         raise AqeError(f"{file}, {where}: a polygon needs three or more points of two numbers each. Draw it again.")
+    if points[:2] == points[8:]:  # a closed ring
+        return points[:8]
     return points if len(points) == 8 else turned(*from_corners(np.reshape(points, (1, -1, 2)))[0])
 
 

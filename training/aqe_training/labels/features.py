@@ -28,7 +28,9 @@ class Features(NamedTuple):
     def text(self, field: str) -> Array:
         """Return a field's values as tidy text, which is empty for null."""
         values = self.fields[field].tolist()
-        texts = {value: tidy(str(value)) for value in set(values) if value is not None and value == value}
+        is_real = self.fields[field].dtype.kind == "f"  # as is a field of whole numbers that has a null
+        known = {value for value in values if value is not None and value == value}
+        texts = {value: f"{value:.15g}" if is_real else tidy(str(value)) for value in known}
         return np.array([texts.get(value, "") for value in values], str)
 
 

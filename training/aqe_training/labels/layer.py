@@ -1,5 +1,6 @@
 """Any polygon layer, with the rasters that lie under it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from aqe_engine.geometry.ground import is_on_earth
 from aqe_engine.imagery.listing import RASTER_SUFFIXES
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
+from aqe_engine.store.reader import query
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 from aqe_training.labels.annotation import is_set
 from aqe_training.labels.features import (
@@ -29,34 +31,56 @@ from aqe_training.labels.vocabulary import Vocabulary
 from aqe_training.labels.windows import blocks_holding, cut
 from aqe_training.sample import Checked, Sample
 
-_CLASS_FIELDS = ("class", "class_name", "classname", "label", "category")
+_NAME_FIELDS = ("class", "classname", "label", "category", "labelname", "categoryname")
+_NUMBER_FIELDS = ("classid", "classvalue", "classcode", "cls", "labelid", "categoryid", "typeid")
+_NOT_IMAGERY = (".ovr", ".msk", ".aux", ".rrd", ".hdr", ".txt", ".csv", ".xml", ".json", ".geojson", ".kml", ".pdf")
 
 
 class Rasters:
-    """The rasters in and under a folder. Each is opened once, however many layers ask."""
+    """The rasters that the user named, or else those in and under a folder. Each is opened once."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, named: Sequence[str]) -> None:
         self.folder = folder
-        self._paths = [path for path in files_under(folder) if path.suffix.lower() in RASTER_SUFFIXES]
+        self._named = [_grid(name) for name in named]
 
     def beside(self, layer: Path) -> list[Scene]:
         """Return the rasters named as the layer's file is or, without any, all that have a CRS."""
-        return [_grid(path) for path in self._paths if path.stem.casefold() == layer.stem.casefold()] or self._placed
+        if self._named:
+            return self._named
+        namesakes = _opened([path for path in self._paths if path.stem.casefold() == layer.stem.casefold()], True)
+        return namesakes or self._placed
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        return [path for path in files_under(self.folder) if path.suffix.lower() not in _NOT_IMAGERY]
 
     @cached_property
     def _placed(self) -> list[Scene]:
-        scenes = []
-        for path in self._paths:
-            try:
-                scenes.append(_grid(path))
-            except RasterError:
-                continue  # if it was the one meant, its polygons are reported as lying on no raster
-        return [scene for scene in scenes if scene.crs]
+        # If a damaged raster was the one meant, its polygons are reported as lying on no raster.
+        return [scene for scene in _opened(self._paths, False) if scene.crs]
 
 
-def read_layers(path: Path, rasters: Rasters, report: Reporter) -> list[Sample]:
+def _opened(paths: list[Path], must_be_sound: bool) -> list[Scene]:
+    """Return whichever of some files GDAL reads as rasters."""
+    scenes = []
+    for path in paths:
+        try:
+            scenes.append(_grid(path))
+        except RasterError:
+            if must_be_sound and path.suffix.lower() in RASTER_SUFFIXES:
+                raise
+    return scenes
+
+
+def holds_only_rasters(path: Path) -> bool:
+    return path.suffix.lower() == ".gpkg" and not query(
+        path, "SELECT 1 FROM gpkg_contents WHERE data_type = 'features'"
+    )
+
+
+def read_layers(path: Path, rasters: Rasters, class_field: str | None, report: Reporter) -> list[Sample]:
     """Return windows round a file's polygons. A block of ground that holds one is taken to be fully labelled."""
-    features, names = _polygons(path, report)
+    features, names = _polygons(path, class_field, report)
     is_label = np.ones(len(names), bool)
     is_complete = True
     if "status" in features.fields and np.isin(features.text("status"), STATUSES).all():
@@ -84,14 +108,14 @@ def read_layers(path: Path, rasters: Rasters, report: Reporter) -> list[Sample]:
     if is_label.any() and not samples:
         raise AqeError(
             f"The polygons of {path} lie on no raster in or under {rasters.folder}. "
-            "Put their raster there, and check that both have the right CRS."
+            "Put their raster there or name it with --raster, and check that both have the right CRS."
         )
     if lost := int((is_label & (homes == "")).sum()):
         report.warning(f"{path.name}: polygons off the imagery or without area are left out: {lost}.")
     return samples
 
 
-def _grid(path: Path) -> Scene:
+def _grid(path: str | Path) -> Scene:
     with own_grid(path) as scene:
         return scene
 
@@ -107,7 +131,7 @@ def _placed(features: Features, is_label: Array, scene: Scene) -> tuple[Array, A
     return boxes[is_centred], is_inside
 
 
-def _polygons(path: Path, report: Reporter) -> tuple[Features, Array]:
+def _polygons(path: Path, class_field: str | None, report: Reporter) -> tuple[Features, Array]:
     """Return a file's one layer of polygons, and each one's class."""
     try:
         with plainly_named(path) as source:
@@ -123,10 +147,21 @@ def _polygons(path: Path, report: Reporter) -> tuple[Features, Array]:
         )
         raise AqeError(f"{path} holds {found}. Save the labels, all as polygons, in a file of their own.")
     name, features = layers[0]
-    if not (field := next((each for each in _CLASS_FIELDS if each in features.fields), None)):
-        report.warning(f"{path.name} has no field named `class` or `label`, so all its polygons are of class {name}.")
+    if not (field := _class_field(path, features, class_field)):
+        choice = f" To use one of its fields ({', '.join(features.fields)}), give --class-field." * bool(
+            features.fields
+        )
+        report.warning(f"{path.name} has no field such as `class`, so all its polygons are of class {name}.{choice}")
         return features, np.full(len(features.fids), name)
     names = features.text(field)
     if (names == "").any():
         raise AqeError(f"{path}, feature {features.fids[names == ''][0]} has no {field}. Give it one, or remove it.")
     return features, names
+
+
+def _class_field(path: Path, features: Features, asked: str | None) -> str | None:
+    if asked and asked.lower() not in features.fields:
+        raise AqeError(f"{path} has no field {asked}. Its fields are: {', '.join(features.fields) or 'none'}.")
+    plain = {field.replace("_", "").replace(" ", ""): field for field in features.fields}
+    usual = (plain[name] for name in (*_NAME_FIELDS, *_NUMBER_FIELDS) if name in plain)
+    return asked.lower() if asked else next(usual, None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 
 from aqe_engine.errors import AqeError
@@ -17,6 +18,15 @@ _YAML = (".yaml", ".yml")
 _MOST_YAML_VALUES = 1_000_000
 _DEEPEST_YAML = 20
 _LEVELS_ABOVE = 2  # `labels/val` is read with the data.yaml of the set that it belongs to
+
+
+class _Category(msgspec.Struct):
+    id: int
+    name: str
+
+
+class _Notes(msgspec.Struct):
+    categories: list[_Category]
 
 
 @dataclass
@@ -32,10 +42,12 @@ class Layout:
         if split := next((self.listed[key] for key in keys if key in self.listed), None):
             return split
         folders = [part for path in (image, annotation.file) for part in path.parent.parts[len(self.root.parts) :]]
-        return next(
-            (match[1].lower() for part in (*folders, annotation.subset) if (match := _SPLIT_FOLDER.fullmatch(part))),
-            "train",
-        )
+        return next(filter(None, map(split_named, (*folders, annotation.subset))), "train")
+
+
+def split_named(name: str) -> str | None:
+    """Return the split that a folder or a subset is named for, such as `val` for `Validation` or `val2017`."""
+    return match[1].lower() if (match := _SPLIT_FOLDER.fullmatch(name)) else None
 
 
 def read_layout(root: Path, files: list[Path]) -> Layout:
@@ -47,10 +59,10 @@ def read_layout(root: Path, files: list[Path]) -> Layout:
         raise AqeError(f"{' and '.join(map(str, declared))} list different classes. Name one data set's own folder.")
     layout.names = next(filter(None, map(_names, [*declared, *above])), layout.names)
 
-    image_sets = [path for path in files if path.stem in _SPLITS and "imagesets" in str(path.parent).lower()]
+    image_sets = [path for path in files if path.stem.isalpha() and "imagesets" in str(path.parent).lower()]
     for split in _SPLITS:
         for path in image_sets:
-            if path.stem == split:
+            if split_named(path.stem) == split:
                 layout.listed |= {Path(line).name: split for _, line in numbered_lines(read_text(path))}
         for path in declared:
             if path.suffix.lower() in _YAML:
@@ -59,19 +71,34 @@ def read_layout(root: Path, files: list[Path]) -> Layout:
 
 
 def _declarations_in(folder: Path) -> list[Path]:
-    return [path for name in ("data.yaml", "dataset.yaml", *_CLASS_LISTS) if (path := folder / name).is_file()]
+    return [
+        path
+        for name in ("data.yaml", "dataset.yaml", "classes.yaml", *_CLASS_LISTS)
+        if (path := folder / name).is_file()
+    ]
 
 
 def _names(path: Path) -> dict[int, str]:
     if path.name.lower() in _CLASS_LISTS:
-        return dict(enumerate(filter(None, map(str.strip, read_text(path).split("\n")))))
-    names = _settings(path).get("names", [])
+        listed = list(filter(None, map(str.strip, read_text(path).split("\n"))))
+        return _label_studios_numbers(path.with_name("notes.json"), listed) or dict(enumerate(listed))
+    settings = _settings(path)
+    names = settings.get("names", settings if all(map(str.isdecimal, settings)) else [])
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
     if isinstance(names, str) or not all(
         str(i).isdecimal() and isinstance(name, str) and name.strip() for i, name in pairs
     ):
         raise AqeError(f"{path}: `names` must be a list of class names, or a name for each number.")
     return dict(sorted((int(i), class_name(name, path, f"class {i}")) for i, name in pairs))
+
+
+def _label_studios_numbers(notes: Path, listed: list[str]) -> dict[int, str]:
+    """A project may number its classes as it likes, which its classes.txt does not show."""
+    try:
+        categories = msgspec.json.decode(notes.read_bytes(), type=_Notes, strict=False).categories
+    except (OSError, msgspec.DecodeError, RecursionError):
+        return {}
+    return {each.id: each.name for each in categories} if [each.name for each in categories] == listed else {}
 
 
 def _settings(path: Path) -> dict[str, Any]:

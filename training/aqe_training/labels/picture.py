@@ -1,6 +1,7 @@
 """From labels in an image file's pixels to samples on its scene's grid, without decoding the image."""
 
 import re
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.source import Source
 from aqe_engine.imagery.view import View
 from aqe_engine.reporting import Reporter
-from aqe_training.labels.annotation import Annotation
+from aqe_training.labels.annotation import Annotation, around
 from aqe_training.labels.vocabulary import Vocabulary
 from aqe_training.labels.windows import cut
 from aqe_training.sample import MIN_SIDE_PX, Checked, Sample
@@ -68,9 +69,12 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
 
 
 def _in_file_pixels(annotation: Annotation, image: Path, size: tuple[int, int]) -> Array:
-    points = np.array([shape.points for shape in annotation.shapes], float).reshape(-1, 4, 2)
+    outlines = [shape.points for shape in annotation.shapes]
+    if annotation.is_relative:  # which comes first, as the smallest box round a polygon depends on the image's shape
+        outlines = [[value * side for value, side in zip(each, cycle(size))] for each in outlines]
+    points = np.array([around(each, annotation.file, "a label") for each in outlines], float).reshape(-1, 4, 2)
     if annotation.is_relative:
-        return points * size
+        return points
     if annotation.size and annotation.size != size:
         raise AqeError(
             f"{annotation.file} labels an image of {annotation.size[0]:g} x {annotation.size[1]:g} pixels, but {image} "

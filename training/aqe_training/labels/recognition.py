@@ -1,7 +1,10 @@
 """Telling a label file's format from what is in it."""
 
+import csv
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree.ElementTree import ParseError  # nosec B405
 
@@ -10,15 +13,15 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from aqe_engine.errors import AqeError
 from aqe_training.labels.annotation import Annotation, is_number, numbered_lines, read_text
-from aqe_training.labels.formats import anylabeling, cvat, dota, hrsc, icdar, label_studio, voc, yolo
+from aqe_training.labels.formats import anylabeling, coco, cvat, dota, hrsc, icdar, kitti, label_studio, voc, yolo
 
-LABEL_SUFFIXES = (".txt", ".xml", ".json")
+LABEL_SUFFIXES = (".txt", ".xml", ".json", ".csv", ".tsv")
 
 _VECTOR_SUFFIXES = (".gpkg", ".geojson", ".shp", ".fgb", ".kml")
 _XML_READERS = {"hrsc_image": hrsc.read, "annotation": voc.read, "annotations": cvat.read}
 _HEAD_BYTES = 4096
 _XML_MARK = re.compile(rb"<(hrsc_image|annotations?)[\s>]", re.IGNORECASE)
-_JSON_MARK = re.compile(rb'"(shapes|annotations|imagePath)"')
+_JSON_MARK = re.compile(rb'"(shapes|annotations|imagePath|images|categories|licenses|annotation_id|original_width)"')
 
 
 def is_vector(file: Path) -> bool:
@@ -37,7 +40,11 @@ def read_annotations(file: Path, names: dict[int, str], *, has_image: bool) -> l
         case ".xml" if has_image or _XML_MARK.search(_head(file)):
             return _read_xml(file)
         case ".json" if (has_image or _JSON_MARK.search(_head(file))) and not is_vector(file):
-            return _read_json(file)
+            with _naming_what_is_invalid(file):
+                return _read_json(file)
+        case ".csv" | ".tsv" if b"annotation_id" in _head(file):
+            with _naming_what_is_invalid(file):
+                return label_studio.read_table(file, read_text(file))
     return []
 
 
@@ -54,9 +61,11 @@ def _read_text(file: Path, names: dict[int, str], has_image: bool) -> list[Annot
         if not any(len(words) >= 5 and all(map(is_number, words)) for words in starts):
             return []
     lines = numbered_lines(read_text(file))
-    return [
-        yolo.read(file, lines, names) if any(yolo.is_yolo(line) for _, line in lines[:2]) else dota.read(file, lines)
-    ]
+    if lines and kitti.is_kitti(lines[0][1]):
+        return [kitti.read(file, lines)]
+    if any(yolo.is_yolo(line) for _, line in lines[:2]):
+        return [yolo.read(file, lines, names)]
+    return [dota.read(file, lines)]
 
 
 def _read_xml(file: Path) -> list[Annotation]:
@@ -70,15 +79,24 @@ def _read_xml(file: Path) -> list[Annotation]:
 
 
 def _read_json(file: Path) -> list[Annotation]:
-    try:
-        document = json.loads(read_text(file))
-        first = document[0] if isinstance(document, list) and document else document
-        if isinstance(first, dict) and "shapes" in first:
+    document = json.loads(read_text(file))
+    records = document if isinstance(document, list) else [document]
+    match records:
+        case [{"shapes": _}, *_]:
             return anylabeling.read(file, document)
-        if isinstance(first, dict) and "data" in first and "annotations" in first:
-            return label_studio.read(file, document if isinstance(document, list) else [document])
+        case [{"images": _, "categories": _, "annotations": _}]:
+            return coco.read(file, document)
+        case [{"data": _, "annotations": _}, *_]:
+            return label_studio.read(file, records)
+    is_flat = any(isinstance(record, dict) and label_studio.is_flat(record) for record in records)
+    return label_studio.read_flat(file, records) if is_flat else []
+
+
+@contextmanager
+def _naming_what_is_invalid(file: Path) -> Iterator[None]:
+    try:
+        yield
     except RecursionError as error:
         raise AqeError(f"{file} is nested too deeply to hold labels. Save it again from the labelling tool.") from error
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, csv.Error, msgspec.ValidationError) as error:
         raise AqeError(f"{file} is not valid: {error}. Save it again from the labelling tool.") from error
-    return []

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -9,13 +10,13 @@ from aqe_training.labels.annotation import (
     Annotation,
     Shape,
     around,
-    between,
     class_name,
     not_a_box,
     numbers,
     stated_size,
     turned,
 )
+from aqe_training.labels.orientation import oriented, rectangle
 
 
 class _Shape(msgspec.Struct):
@@ -32,18 +33,19 @@ class _Document(msgspec.Struct, rename="camel"):
     image_height: float | None = None
 
 
-def read(file: Path, parsed: object) -> list[Annotation]:
+def read(file: Path, parsed: dict[str, Any]) -> list[Annotation]:
     document = msgspec.convert(parsed, _Document, strict=False)
-    shapes = [_shape(item, file, f"shape {number}") for number, item in enumerate(document.shapes, 1)]
+    items = enumerate(zip(document.shapes, parsed["shapes"], strict=True), 1)
+    shapes = [_shape(item, fields, file, f"shape {number}") for number, (item, fields) in items]
     size = stated_size(document.image_width, document.image_height)
     return [Annotation(file, (file.stem, document.image_path or ""), shapes, size=size)]
 
 
-def _shape(item: _Shape, file: Path, where: str) -> Shape:
+def _shape(item: _Shape, fields: dict[str, Any], file: Path, where: str) -> Shape:
     points = numbers((value for point in item.points for value in point), file, where)
     match item.shape_type.lower(), len(item.points):
         case "rectangle", 2:
-            points = between(*points)
+            points = oriented(rectangle(*points), fields, file, where)
         case "circle", 2:
             side = 2 * math.dist(*item.points)
             points = turned(points[0], points[1], side, side, 0)

@@ -1,6 +1,5 @@
 """CVAT for images 1.1: one XML file for all images. A box turns clockwise about its centre, in degrees."""
 
-import math
 import re
 from pathlib import Path
 from xml.etree.ElementTree import Element  # nosec B405
@@ -10,14 +9,14 @@ from aqe_training.labels.annotation import (
     Annotation,
     Shape,
     around,
-    between,
     class_name,
     is_set,
     not_a_box,
     numbers,
     stated_size,
-    turned,
 )
+from aqe_training.labels.formats.voc import fields_of
+from aqe_training.labels.orientation import oriented, rectangle
 
 
 def read(file: Path, root: Element) -> list[Annotation]:
@@ -37,17 +36,17 @@ def read(file: Path, root: Element) -> list[Annotation]:
 
 
 def _shape(item: Element, file: Path, where: str) -> Shape:
-    turn_rad = math.radians(*numbers([item.get("rotation", 0)], file, where))
     match item.tag:
         case "box":
-            left, top, right, bottom = numbers(map(item.get, ("xtl", "ytl", "xbr", "ybr")), file, where)
-            points = between(left, top, right, bottom, turn_rad)
+            points = rectangle(*numbers(map(item.get, ("xtl", "ytl", "xbr", "ybr")), file, where))
         case "ellipse":
             cx, cy, rx, ry = numbers(map(item.get, ("cx", "cy", "rx", "ry")), file, where)
-            points = turned(cx, cy, 2 * rx, 2 * ry, turn_rad)
+            points = rectangle(cx - rx, cy - ry, cx + rx, cy + ry)
         case "polygon":
             points = around(numbers(re.split("[,;]", item.get("points", "")), file, where), file, where)
         case kind:
             raise not_a_box(kind, file, where)
+    if item.tag != "polygon":
+        points = oriented(points, fields_of([*item, item]), file, where)
     difficult = is_set(item.findtext("attribute[@name='difficult']"))
     return Shape(class_name(item.get("label"), file, where), points, difficult)

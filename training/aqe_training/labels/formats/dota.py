@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from aqe_engine.errors import AqeError
-from aqe_training.labels.annotation import Annotation, Shape, is_number, numbers
+from aqe_training.labels.annotation import Annotation, Shape, is_number, numbered_lines, numbers, read_text
 
 _HEADER = re.compile(r"([a-z ]+):\s*(.*)|x1\s+y1\s.*", re.IGNORECASE)
 _FLAGS = {"0": False, "1": True, "2": True, "0.0": False, "1.0": True, "2.0": True, "false": False, "true": True}
@@ -22,11 +22,24 @@ def read(file: Path, lines: list[tuple[int, str]]) -> Annotation:
     return Annotation(file, (file.stem,), shapes, gsd_m=gsd_m)
 
 
-def write(shapes: list[Shape], gsd_m: float | None) -> str:
-    lines = [f"gsd:{gsd_m:.6g}" if gsd_m else "gsd:null"]
+def is_metadata(file: Path) -> bool:
+    """DOTA-v2.0 keeps each image's header apart from its labels."""
+    return file.parent.name.lower() == "meta" and file.suffix.lower() == ".txt"
+
+
+def read_gsd(file: Path) -> float | None:
+    return read(file, [each for each in numbered_lines(read_text(file)) if _HEADER.fullmatch(each[1])]).gsd_m
+
+
+def write(shapes: list[Shape]) -> str:
+    lines = []
     for name, points, difficult in shapes:
         lines.append(" ".join([*(f"{value:.3f}" for value in points), "-".join(name.split()), str(int(difficult))]))
-    return "\n".join(lines) + "\n"
+    return "".join(f"{line}\n" for line in lines)
+
+
+def write_header(gsd_m: float) -> str:
+    return f"gsd:{gsd_m:.6g}\n"
 
 
 def _shape(line: str, file: Path, where: str) -> Shape:

@@ -1,5 +1,10 @@
-"""Label Studio's JSON export. Lengths are percentages, and a box turns clockwise about its top-left corner."""
+"""Label Studio's JSON, JSON-MIN, CSV and TSV exports.
 
+Lengths are percentages. A box turns clockwise about its top-left corner, and an ellipse about its centre.
+"""
+
+import csv
+import json
 import math
 import re
 from pathlib import Path
@@ -20,7 +25,8 @@ from aqe_training.labels.annotation import (
     turned,
 )
 
-_UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]*$)")
+_ADDRESS = re.compile(r"\.[a-z]\w{1,3}(\?|$)", re.IGNORECASE)
+_LONGEST_CELL = 2**30
 
 
 class _Value(msgspec.Struct):
@@ -28,10 +34,14 @@ class _Value(msgspec.Struct):
     y: float | None = None
     width: float | None = None
     height: float | None = None
+    radius_x: float | None = msgspec.field(name="radiusX", default=None)
+    radius_y: float | None = msgspec.field(name="radiusY", default=None)
     rotation: float = 0
+    vertices: list[Any] = []
     points: list[tuple[float, float]] = []
     rectanglelabels: list[str] = []
     polygonlabels: list[str] = []
+    ellipselabels: list[str] = []
     labels: list[str] = []
 
 
@@ -57,7 +67,7 @@ class _Task(msgspec.Struct):
 def read(file: Path, parsed: object) -> list[Annotation]:
     annotations = []
     for task in msgspec.convert(parsed, list[_Task], strict=False):
-        address = unquote(str(task.data.get("image") or next(iter(task.data.values()), "")))
+        address = unquote(_address(task.data))
         path = address.partition("?d=")[2] or address.partition("?")[0]
         answers = [answer for answer in task.annotations if not answer.was_cancelled]
         answers = [answer for answer in answers if answer.ground_truth] or answers
@@ -69,13 +79,68 @@ def read(file: Path, parsed: object) -> list[Annotation]:
             regions = [each for each in answer.result if _is_drawn(each)]
             shapes = [_shape(each, names.get(each.id, []), file, f"{path}, region {each.id}") for each in regions]
             size = next((stated_size(each.original_width, each.original_height) for each in regions), None)
-            annotations.append(Annotation(file, (path, _UPLOAD_PREFIX.sub("", path)), shapes, size=size))
+            annotations.append(Annotation(file, (path,), shapes, size=size))
     return annotations
+
+
+def is_flat(record: dict[str, Any]) -> bool:
+    return "annotation_id" in record or any(_regions_in(value) for value in record.values())
+
+
+def read_flat(file: Path, parsed: object) -> list[Annotation]:
+    """Read JSON-MIN, which has a record for each annotation: the task's data, and a list of regions for each tool."""
+    tasks: dict[str, dict[str, Any]] = {}
+    for record in msgspec.convert(parsed, list[dict[str, Any]]):
+        result = _results([region for value in record.values() for region in _regions_in(value)])
+        if result or record.get("annotation_id"):  # or nobody has labelled the task
+            task = tasks.setdefault(_address(record), {"data": record, "annotations": []})
+            task["annotations"].append({"result": result})
+    return read(file, list(tasks.values()))
+
+
+def read_table(file: Path, text: str) -> list[Annotation]:
+    """Read CSV or TSV, which has the records of JSON-MIN with their regions as JSON."""
+    csv.field_size_limit(_LONGEST_CELL)
+    lines = [line.strip(" ") for line in text.lstrip().split("\n")]
+    rows = csv.DictReader(lines, delimiter=max(",;\t", key=lines[0].count), strict=True)
+    records = []
+    for row in rows:
+        if None in row or (None in row.values() and any(row.values())):
+            raise ValueError(f"line {rows.line_num} does not have a cell for each column")
+        cells = {name.strip(): (cell or "").strip() for name, cell in row.items()}
+        records.append({name: json.loads(cell) if cell.startswith("[{") else cell for name, cell in cells.items()})
+    return read_flat(file, records)
+
+
+def _address(data: dict[str, Any]) -> str:
+    """A project may give its image any key."""
+    texts = [value for value in data.values() if isinstance(value, str) and "@" not in value.rpartition("/")[2]]
+    return str(data.get("image") or next(filter(_ADDRESS.search, texts), None) or next(iter(data.values()), ""))
+
+
+def _regions_in(value: object) -> list[dict[str, Any]]:
+    items = value if isinstance(value, list) else []
+    return [item for item in items if isinstance(item, dict) and "original_width" in item]
+
+
+def _results(regions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give flattened regions their types back. One that only names a shape repeats that shape's geometry."""
+    merged: dict[str, dict[str, Any]] = {}
+    for region in regions:
+        geometry = str([region.get(key) for key in ("x", "y", "width", "height", "rotation", "points", "rle")])
+        merged[geometry] = merged.get(geometry, {}) | region
+    kinds = {"height": "rectangle", "points": "polygon", "radiusX": "ellipse", "rle": "brush", "vertices": "vector"}
+    results = []
+    for number, region in enumerate(merged.values(), 1):
+        kind = next((kind for key, kind in kinds.items() if key in region), "keypoint")
+        results.append(region | {"id": str(number), "type": kind, "value": region})
+    return results
 
 
 def _is_drawn(region: _Region) -> bool:
     """An answer about a shape, such as its text, repeats the shape's geometry."""
-    has_shape = region.value.x is not None or bool(region.value.points) or region.type.startswith(("brush", "bitmask"))
+    value = region.value
+    has_shape = value.x is not None or bool(value.points or value.vertices) or region.type.startswith(("brush", "bit"))
     return has_shape and region.type not in ("labels", "choices", "textarea", "rating", "number", "taxonomy")
 
 
@@ -91,11 +156,16 @@ def _shape(region: _Region, names: list[str], file: Path, where: str) -> Shape:
         cx = x * x_px + (w * cos - h * sin) / 2
         cy = y * y_px + (w * sin + h * cos) / 2
         points = turned(cx, cy, w, h, math.radians(turn_deg))
+    elif region.type.startswith("ellipse"):
+        x, y, rx, ry, turn_deg = numbers(
+            [value.x, value.y, value.radius_x, value.radius_y, value.rotation], file, where
+        )
+        points = turned(x * x_px, y * y_px, 2 * rx * x_px, 2 * ry * y_px, math.radians(turn_deg))
     elif region.type.startswith("polygon"):
         points = around(numbers((px for x, y in value.points for px in (x * x_px, y * y_px)), file, where), file, where)
     else:
         raise not_a_box(region.type.removesuffix("labels"), file, where)
-    names = value.rectanglelabels or value.polygonlabels or names
+    names = value.rectanglelabels or value.polygonlabels or value.ellipselabels or names or value.labels
     if len(names) > 1:
         raise AqeError(f"{file}, {where} has the classes {' and '.join(names)}. Keep one.")
     return Shape(class_name("".join(names), file, where), points)
