@@ -182,7 +182,8 @@ def test_the_class_field_of_a_layer(raster, fields, asked, classes):
 
 @pytest.mark.parametrize(("name", "driver"), [("ortho.gpkg", "GPKG"), ("x.gpkg", "GPKG"), ("ortho.pix", "PCIDSK")])
 def test_a_layer_lies_on_any_raster_that_can_be_searched(raster, tmp_path, name, driver):
-    rasterio.shutil.copy(raster, tmp_path / name, driver=driver, raster_table="pixels")
+    options = {"raster_table": "pixels"} if driver == "GPKG" else {}
+    rasterio.shutil.copy(raster, tmp_path / name, driver=driver, **options)
     raster.unlink()
     layer = write_layer(tmp_path / "x.gpkg", [A], label=["boat"])
     for path in (layer, tmp_path):
