@@ -1,15 +1,22 @@
 """Settings that hold for a whole process. `aqe` makes them; a program that imports the engine keeps its own."""
 
 import importlib
+import os
+import signal
+import socket
 import sys
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from aqe_engine.devices import cores
 
 _BLOCK_CACHE_BYTES = max(2**28, 2**25 * min(cores(), 16))
 """With less, readers evict each other's blocks, and reading takes as long as the network."""
+
+INTERRUPTED_STATUS = 130
+_GRACE_S = 3
 
 _is_ours = False
 
@@ -26,6 +33,33 @@ def owning_process() -> Iterator[None]:
             yield
         finally:
             _is_ours = False
+
+
+@contextmanager
+def ending_on_interrupt(last_words: Callable[[], None]) -> Iterator[None]:
+    """End the process soon after Ctrl-C, even while GDAL waits for a server and Python cannot raise anything.
+
+    That is as safe as a kill: outputs are staged, and the journal is always whole.
+    """
+    has_ended = threading.Event()
+    signals, writer = socket.socketpair()
+    writer.setblocking(False)
+
+    def watch() -> None:
+        with signals:
+            while numbers := signals.recv(64):
+                if signal.SIGINT in numbers and not has_ended.wait(_GRACE_S):
+                    last_words()
+                    os._exit(INTERRUPTED_STATUS)
+
+    threading.Thread(target=watch, daemon=True).start()
+    before = signal.set_wakeup_fd(writer.fileno())
+    try:
+        yield
+    finally:
+        has_ended.set()
+        signal.set_wakeup_fd(before)
+        writer.close()
 
 
 def size_block_cache(extra_bytes: int = 0) -> None:

@@ -26,15 +26,15 @@ def test_a_vrt_stands_for_the_files_that_it_shows_whole(tmp_path):
     mosaic = write_vrt(tmp_path / "mosaic.vrt", [noise(1).write(tmp_path / f"{name}.tif") for name in "ab"])
     assert searched(tmp_path, "mosaic.vrt") == [str(mosaic)]
     mosaic.write_text(mosaic.read_text().replace('rasterXSize="128"', 'rasterXSize="20"'))
-    assert searched(tmp_path) == [str(tmp_path / name) for name in ("a.tif", "b.tif", "mosaic.vrt")]
+    assert searched("a.tif", "mosaic.vrt") == [str(tmp_path / name) for name in ("a.tif", "mosaic.vrt")]
 
 
 def test_a_stray_picture_does_not_push_out_the_imagery(tmp_path):
     scene = sample().write(tmp_path / "scene.tif")
-    expected = succeeds("detect", scene, "-o", "a.gpkg", "--preview", "browse.png")["counts"]
+    expected = succeeds("detect", scene, "-o", "a.gpkg", "--preview", "holiday.png")["counts"]
     _, events = aqe("detect", tmp_path, "-o", "b.gpkg")
     assert layer("b.gpkg")["class"].value_counts().to_dict() == expected
-    assert "browse.png: rasters with and without a CRS" in events[-2]["message"]
+    assert "holiday.png: rasters with and without a CRS" in events[-2]["message"]
 
 
 def test_folders_within_a_folder_are_not_passed_over_in_silence(tmp_path):
@@ -71,3 +71,19 @@ def test_of_several_rasters_each_box_names_its_own(tmp_path):
             ("1", "north.tif"),
             ("2", "'=south.tif"),
         }
+
+
+def test_whatever_gdal_opens_is_searched_or_named(tmp_path):
+    rasterio.shutil.copy(noise().write("a.tif"), "city.gpkg", driver="GPKG")
+    rasterio.shutil.copy(noise(1).write("logo.tif", crs=None, transform=None), "logo.gif", driver="GIF")
+    for name in ("a.tif", "logo.tif"):
+        (tmp_path / name).unlink()
+    (tmp_path / "notes.docx").write_text("junk")
+    _, events = aqe("detect", tmp_path, "-o", "out/a.gpkg")
+    assert layer("out/a.gpkg", "runs").source.tolist() == [str(tmp_path / "city.gpkg")]
+    assert "logo.gif is left alone" in events[0]["message"]
+
+
+def test_a_format_that_needs_a_licence_is_named(tmp_path):
+    (tmp_path / "ortho.ecw").write_bytes(b"e\x02" + bytes(99))
+    assert "no ECW driver" in fails("detect", "ortho.ecw", "-o", "a.gpkg")

@@ -1,12 +1,16 @@
 """A folder served on this machine as an object store would serve it: in ranges, and only to a signed address."""
 
+import json
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
+
+_started = []
 
 
 @contextmanager
@@ -27,6 +31,8 @@ class _Store(BaseHTTPRequestHandler):
         if not is_signed or not path.is_file():
             self.send_error(404 if is_signed else 403)
             return
+        if self._misbehaves(path.with_name("trouble.json")):
+            return
         data = path.read_bytes()
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         first = int(asked[1]) if asked else 0
@@ -41,6 +47,26 @@ class _Store(BaseHTTPRequestHandler):
             self.wfile.write(part)
 
     do_HEAD = do_GET
+
+    def _misbehaves(self, plan):
+        """`plan` gives a `status`, or none to stall, for so many `seconds` from a request for `first_byte` on."""
+        trouble = json.loads(plan.read_text()) if plan.exists() else None
+        first_byte = int(re.match(r"bytes=(\d+)|", self.headers.get("Range", ""))[1] or 0)
+        if not trouble or (not _started and first_byte < trouble.get("first_byte", 0)):
+            return False
+        _started.append(time.monotonic())
+        if time.monotonic() > _started[0] + trouble.get("seconds", 60):
+            return False
+        plan.with_name("refused.log").write_text(str(len(_started)))
+        if "status" not in trouble:
+            time.sleep(60)
+            return True
+        self.send_response(trouble["status"])
+        if "retry_after" in trouble:
+            self.send_header("Retry-After", trouble["retry_after"])
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+        return True
 
     def log_message(self, *_):
         pass

@@ -14,13 +14,12 @@ import click
 from aqe_contract import error_codes
 from aqe_contract.addresses import redacted
 from aqe_engine.errors import AqeError
-from aqe_engine.process import owning_process
+from aqe_engine.process import INTERRUPTED_STATUS, ending_on_interrupt, owning_process
 from aqe_engine.reporting import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-_INTERRUPTED = 130
 _PROGRESS_INTERVAL_S = 0.1
 _NO_RUNTIME = (
     "Windows could not load one of the engine's libraries. They need the latest Microsoft Visual C++ Redistributable: "
@@ -108,7 +107,7 @@ def with_console(command: Callable[..., None]) -> Callable[..., None]:
     def run(as_json: bool, **arguments: Any) -> None:
         console = JsonConsole() if as_json else Console()
         try:
-            with owning_process():
+            with owning_process(), ending_on_interrupt(lambda: console.error("Stopped.", error_codes.INTERRUPTED)):
                 command(console, **arguments)
         except AqeError as error:
             console.error(str(error), error.code)
@@ -126,7 +125,7 @@ def with_console(command: Callable[..., None]) -> Callable[..., None]:
             sys.exit(1)
         except KeyboardInterrupt:
             console.error("Stopped.", error_codes.INTERRUPTED)
-            sys.exit(_INTERRUPTED)
+            sys.exit(INTERRUPTED_STATUS)
         finally:
             console.close()
 

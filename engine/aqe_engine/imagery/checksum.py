@@ -11,6 +11,7 @@ from rasterio import DatasetReader
 from rasterio.windows import Window
 
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.imagery.remote import patiently
 
 _PATCHES_A_SIDE = 6
 _PATCH_PX = 128
@@ -24,7 +25,8 @@ def checksum(file: DatasetReader) -> str:
     place = np.array([(file.shape, corners)], _PLACE)
     height, tops = _patches(file.height)
     width, lefts = _patches(file.width)
-    means = [_quarter_means(file.read(1, window=Window(left, top, width, height))) for top in tops for left in lefts]
+    windows = [Window(left, top, width, height) for top in tops for left in lefts]
+    means = patiently(file.name, lambda: [_quarter_means(file.read(1, window=window)) for window in windows])
     return base64.b64encode(place.tobytes() + np.array(means, "<f4").tobytes()).decode()
 
 

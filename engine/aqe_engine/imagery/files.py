@@ -4,15 +4,22 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
 import rasterio
-import rasterio.cache
 from rasterio.errors import RasterioIOError
 
 from aqe_contract.addresses import redacted
 from aqe_engine.errors import RasterError
+from aqe_engine.imagery.bands import band_name
+from aqe_engine.imagery.remote import forget_downloads as forget_downloads
+from aqe_engine.imagery.remote import is_remote as is_remote
+from aqe_engine.imagery.remote import network_options, patiently
+from aqe_engine.imagery.vrt import describe, vrt_text
+
+_LICENSED_FORMATS = {".ecw": "ECW", ".sid": "MrSID"}
 
 
 def exact_reading() -> rasterio.Env:
@@ -21,11 +28,7 @@ def exact_reading() -> rasterio.Env:
     That for whole PNG files returns noise for a truncated one, and reports nothing. That for warping a whole window at
     once gives pixels that depend on the window.
     """
-    return rasterio.Env(GDAL_PNG_WHOLE_IMAGE_OPTIM="NO", GDAL_VRT_WARP_USE_DATASET_RASTERIO="NO")
-
-
-def is_remote(name: str) -> bool:
-    return bool(re.search(r"\w\w://|/vsi(?!zip|tar|gzip|mem|subfile)", name))
+    return rasterio.Env(GDAL_PNG_WHOLE_IMAGE_OPTIM="NO", GDAL_VRT_WARP_USE_DATASET_RASTERIO="NO", **network_options())
 
 
 def file_states(names: Iterable[str]) -> list[tuple[str, int, int]]:
@@ -38,12 +41,6 @@ def file_states(names: Iterable[str]) -> list[tuple[str, int, int]]:
                 states.append((str(path), path.stat().st_size, path.stat().st_mtime_ns))
                 break
     return states
-
-
-def forget_downloads(name: str) -> None:
-    """Make GDAL fetch an address again, and not answer from what it has fetched before."""
-    if is_remote(name):
-        rasterio.cache.invalidate_all()
 
 
 def gdal_cause(error: BaseException, name: str) -> str:
@@ -72,12 +69,13 @@ def _absolute_if_file(path: Path) -> str | None:
 
 
 def parts_of(raster: str) -> list[str]:
-    """Return the files that a VRT is made of; none for any other raster, or one that cannot be opened."""
-    if not raster.lower().endswith(".vrt"):
+    """Return the rasters that a VRT or a vendor's delivery is made of; none for another, or one that does not open."""
+    if not raster.lower().endswith((".vrt", ".til", ".dim", ".xml")):
         return []
     try:
         with closing(open_file(raster)) as file:
-            return [name for name in file.files[1:] if not name.startswith(f"{raster}.")]
+            parts = [name for name in file.files[1:] if not name.startswith(f"{raster}.")]
+            return [name for name in parts if not name.lower().endswith((".imd", ".rpb", ".xml"))]
     except RasterError:
         return []
 
@@ -85,18 +83,45 @@ def parts_of(raster: str) -> list[str]:
 def open_file(path: str) -> rasterio.DatasetReader:
     try:
         with exact_reading():
-            file = rasterio.open(path)
+            file = patiently(path, lambda: rasterio.open(path))
     except RasterioIOError as error:
-        cause = gdal_cause(error, path)
-        if not Path(path).exists():
-            why = f" ({cause})" if re.match(r"/vsi|\w\w+:", path) else ""  # only GDAL knows what is amiss in its names
-            raise RasterError(f"There is no file {path}{why}.") from None
-        remedy = "Unzip it" if path.lower().endswith(".zip") else "Save it as a GeoTIFF"
-        raise RasterError(f"{path} cannot be read as a raster ({cause}). {remedy}.") from None
+        raise _unreadable(path, gdal_cause(error, path)) from None
     except UnicodeEncodeError as error:
         raise RasterError(f"The name {path!a} is not valid Unicode. Rename the file.") from error
-    if not file.count:
-        with closing(file):
-            inside = ", ".join(file.subdatasets) or "none"
-        raise RasterError(f"{path} has no bands of its own. Name one of the rasters in it: {inside}.")
-    return file
+    if file.count:
+        return file
+    with closing(file):
+        inside = file.subdatasets
+    if stack := _stacked_variables(inside):
+        return stack
+    raise RasterError(f"{path} has no bands of its own. Name one of the rasters in it: {', '.join(inside) or 'none'}.")
+
+
+def _unreadable(path: str, cause: str) -> RasterError:
+    if is_remote(path):
+        return RasterError(f"{path} cannot be fetched or read ({cause}).")
+    if not Path(path).exists():
+        why = f" ({cause})" if re.match(r"/vsi|\w\w+:", path) else ""  # only GDAL knows what is amiss in its names
+        return RasterError(f"There is no file {path}{why}.")
+    suffix = Path(path).suffix.lower()
+    if suffix in _LICENSED_FORMATS:
+        return RasterError(
+            f"{path} cannot be read: the engine has no {_LICENSED_FORMATS[suffix]} driver, as that needs a licence. "
+            "Search it from QGIS, which hands over its pixels, or save it as a GeoTIFF."
+        )
+    remedy = "Unzip it" if suffix == ".zip" else "Save it as a GeoTIFF"
+    return RasterError(f"{path} cannot be read as a raster ({cause}). {remedy}.")
+
+
+def _stacked_variables(subdatasets: list[str]) -> rasterio.DatasetReader | None:
+    """netCDF and HDF hold a colour picture as a variable for each band. Return those as one raster."""
+    variables = {name: re.split("[:/]", name)[-1] for name in subdatasets}
+    parts = []
+    for name, variable in variables.items():
+        if band_name(variable) or re.fullmatch(r"(?i)b(and)?_?\d+", variable):
+            with closing(open_file(name)) as file:
+                parts.append(describe(name, file))
+    if len({(part.width, part.height, part.dtype, len(part.bands)) for part in parts}) != 1:
+        return None
+    bands = [replace(part.bands[0], tag="undefined", description=variables[part.name]) for part in parts]
+    return rasterio.open(vrt_text([replace(parts[0], bands=tuple(bands))]))

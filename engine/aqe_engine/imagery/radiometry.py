@@ -1,4 +1,4 @@
-"""Which bands to show the model, and the one stretch that brings a whole scene into 8 bits."""
+"""Choosing a raster's view: its bands, its coding, and the one stretch that brings the whole scene into 8 bits."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,7 +8,9 @@ from rasterio.windows import Window
 
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.imagery.view import View, has_alpha, has_imagery, has_palette, read_values
+from aqe_engine.imagery.bands import choose_bands, holds_bytes
+from aqe_engine.imagery.view import Coding, View, has_alpha, has_imagery, has_palette, read_values
+from aqe_engine.imagery.vrt import is_negative
 from aqe_engine.reporting import Reporter
 
 _PERCENTILES = (0.5, 50, 99.5)
@@ -19,6 +21,7 @@ _PATCH_PX = 128
 _PATCHES_A_SIDE = 6
 _ENOUGH_PIXELS = 10_000
 _FILL_SHARE = 0.002
+_CODINGS: dict[tuple[str, ...], Coding] = {("cyan", "magenta", "yellow", "black"): "cmyk", ("Y", "Cb", "Cr"): "ycbcr"}
 
 
 def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] | None, report: Reporter) -> View:
@@ -28,35 +31,20 @@ def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] 
     if bands is not None and (len(bands) not in (1, 3) or not all(1 <= band <= dataset.count for band in bands)):
         asked = ",".join(map(str, bands))
         raise RasterError(f"{name} cannot show bands {asked}. Give one band or three, from 1 to {dataset.count}.")
-    masked = not _is_alpha_imagery(dataset)
+    masked = not is_alpha_imagery(dataset)
     if not masked:
         report.note(f"{name}: the band tagged as alpha holds imagery, so it hides nothing.")
-    bands = bands or _choose_bands(dataset, name, masked, report)
-    view = View(bands[:1] if has_palette(dataset, bands[0]) else bands, masked=masked)
-    return _with_stretch(view, _sample(dataset, view), _holds_bytes(dataset))
+    tags = tuple(tag.name for tag in dataset.colorinterp)
+    if not bands and (coding := _CODINGS.get(tags[:4]) or _CODINGS.get(tags[:3])):
+        view = View((1, 2, 3), masked=masked, coding=coding)
+    else:
+        bands = bands or choose_bands(dataset, name, dataset.count - (masked and has_alpha(dataset)), report)
+        bands = bands[:1] if has_palette(dataset, bands[0]) else bands
+        view = View(bands, masked=masked, coding="negative" if is_negative(dataset) else None)
+    return _with_stretch(view, _sample(dataset, view), holds_bytes(dataset))
 
 
-def _choose_bands(dataset: DatasetReader, name: str, masked: bool, report: Reporter) -> tuple[int, ...]:
-    colours = ("red", "green", "blue")
-    descriptions = [(text or "").strip().lower() for text in dataset.descriptions]
-    for tags in (descriptions, [tag.name for tag in dataset.colorinterp]):
-        if set(colours) <= set(tags):
-            return tuple(tags.index(colour) + 1 for colour in colours)
-    count = dataset.count - (masked and has_alpha(dataset))
-    if count <= 3:
-        return (1, 2, 3) if count == 3 else (1,)
-    # Aerial cameras write bytes with red first; satellites write more bits, in the order of wavelength.
-    bands = (5, 3, 2) if count == 8 else (1, 2, 3) if _holds_bytes(dataset) else (3, 2, 1)
-    report.note(f"{name} does not name its bands. Taking {bands} as red, green and blue; --bands changes that.")
-    return bands
-
-
-def _holds_bytes(dataset: DatasetReader) -> bool:
-    """ArcGIS widens bytes to 16 bits to make room for a nodata value."""
-    return bool(dataset.dtypes[0] == "uint8" or dataset.nodata == 256)
-
-
-def _is_alpha_imagery(dataset: DatasetReader) -> bool:
+def is_alpha_imagery(dataset: DatasetReader) -> bool:
     """A true alpha band is nearly all clear or opaque; near infrared takes every value."""
     if not has_alpha(dataset):
         return False

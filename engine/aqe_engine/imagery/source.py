@@ -1,15 +1,13 @@
 """Opening a raster so that an affine transform, neither mirrored nor sheared, places it on the ground."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import rasterio.shutil
 from affine import Affine
-from pyproj.exceptions import ProjError
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.errors import CRSError, RasterioIOError
@@ -20,10 +18,21 @@ from rasterio.windows import Window, subdivide
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth, on_ground, reproject
-from aqe_engine.imagery.files import exact_reading, gdal_cause, is_remote, open_file, parts_of
+from aqe_engine.imagery.files import exact_reading, gdal_cause, open_file, parts_of
+from aqe_engine.imagery.remote import is_remote
 
 _MAX_SHEAR = 0.03  # the cosine of the angle between a pixel's sides on the ground
 _WGS84 = CRS.from_epsg(4326)
+# For each of EXIF's orientations, the matrix from a step in the picture as shown to one in the picture as stored.
+_ORIENTATIONS = {
+    "2": (-1, 0, 0, 1),
+    "3": (-1, 0, 0, -1),
+    "4": (1, 0, 0, -1),
+    "5": (0, 1, 1, 0),
+    "6": (0, 1, -1, 0),
+    "7": (0, -1, -1, 0),
+    "8": (0, -1, 1, 0),
+}
 _PROBE_PX = 256
 
 
@@ -42,10 +51,11 @@ class Source:
         self._masked = masked
         self._open = ExitStack()  # with `closing`: a dataset's own `with` would tie it to one thread
         self.file = self.dataset = self._open.enter_context(closing(open_file(path)))
+        self._orientation: Affine | None = None
         self._has_transform = not self.file.transform.is_identity
         self.crs = self.output_crs = _parse_crs(crs) if crs else self.file.crs or self.file.gcps[1] or None
         if self._has_transform:
-            self.crs = self.output_crs = self.crs or _crs_beside(path)
+            self.crs = self.output_crs = self.crs or crs_beside(path)
             if self.crs:
                 self._straighten()
         elif self.file.rpcs or (self.file.gcps[0] and self.crs):
@@ -53,11 +63,20 @@ class Source:
             self._warp_to_local_grid()
         else:
             self.crs = self.output_crs = None
+            self._orient()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The file's width and height, as viewers show it."""
+        shown = self.file if self._orientation is None else self.dataset
+        return shown.width, shown.height
 
     @property
     def transform(self) -> Affine:
-        """From the dataset's pixels to `crs`. QGIS lays out a bare picture with y as minus the row."""
-        return Affine.scale(1, -1) if self.dataset.transform.is_identity else self.dataset.transform
+        """From the dataset's pixels to `crs`. QGIS lays out a bare picture as stored, with y as minus the row."""
+        if not self.dataset.transform.is_identity:
+            return self.dataset.transform
+        return Affine.scale(1, -1) @ (self._orientation or Affine.identity())
 
     def pixel_on_ground(self) -> Array:
         """Return the central pixel's two sides, rightwards and downwards, as metres east and north."""
@@ -70,8 +89,8 @@ class Source:
         return np.hypot(*self.pixel_on_ground().T).tolist()
 
     def to_file_pixels(self, points: Array) -> Array:
-        """Return (n, 2) points in the dataset's pixels as points in the file's."""
-        if self.dataset is self.file or not len(points):
+        """Return (n, 2) points in the dataset's pixels as points in the file's, as viewers show it."""
+        if not self.crs or self.dataset is self.file or not len(points):
             return points
         on_grid = np.column_stack(self.transform @ tuple(points.T))
         xs, ys = reproject(on_grid, self.crs.to_wkt(), self.output_crs.to_wkt(), self.centre()).T
@@ -90,7 +109,7 @@ class Source:
     def bytes_a_stripe(self) -> int:
         """Return what must be decoded to read any of a row of pixels, or 0 for a tiled file."""
         if parts := parts_of(self.path):
-            with closing(open_file(parts[0])) as part:
+            with suppress(RasterError), closing(open_file(parts[0])) as part:  # a read will name the damage
                 return _bytes_a_stripe(part) * min(2, len(parts))  # a window can lie across two of them
         return _bytes_a_stripe(self.file)
 
@@ -105,6 +124,14 @@ class Source:
 
     def close(self) -> None:
         self._open.close()
+
+    def _orient(self) -> None:
+        """Turn a camera's picture as its EXIF says. `_orientation` leads from those pixels back to the stored ones."""
+        tag = self.file.tags().get("EXIF_Orientation") if self.file.driver == "JPEG" else None
+        if tag in _ORIENTATIONS:
+            a, b, d, e = _ORIENTATIONS[tag]
+            self._orientation = Affine(a, b, self.file.width * (a + b < 0), d, e, self.file.height * (d + e < 0))
+            self.dataset = self._open.enter_context(closing(rasterio.open(self.path, APPLY_ORIENTATION="YES")))
 
     def _straighten(self) -> None:
         right, down = sides = self.pixel_on_ground()
@@ -124,7 +151,7 @@ class Source:
             local = CRS.from_dict(proj="tmerc", lat_0=lat, lon_0=lon, datum="WGS84")
             has_palette = ColorInterp.palette in self.file.colorinterp
             self._warp(local, None, None, None, Resampling.nearest if has_palette else Resampling.cubic)
-        except (CPLE_BaseError, CRSError, ProjError) as error:
+        except Exception as error:  # rasterio gives GDAL's own failures no public class
             raise RasterError(
                 f"{self.path} cannot be placed on the ground ({error}). Georeference it again, or name its --crs."
             ) from error
@@ -162,7 +189,7 @@ def _bytes_a_stripe(file: rasterio.DatasetReader) -> int:
     return file.width * file.count * np.dtype(file.dtypes[0]).itemsize if is_striped else 0
 
 
-def _crs_beside(path: str) -> CRS | None:
+def crs_beside(path: str) -> CRS | None:
     """ArcGIS and others keep a world file's CRS in a .prj, which GDAL does not look for."""
     if not (prj := Path(path).with_suffix(".prj")).is_file():
         return None

@@ -1,7 +1,7 @@
 """A view, which says how a raster's values become the bytes that a model sees, with 0 where there is no imagery."""
 
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Literal
 
 import cv2
 import msgspec
@@ -11,7 +11,9 @@ from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.windows import Window
 
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.imagery.remote import patiently
 
+Coding = Literal["negative", "cmyk", "ycbcr"]
 Stretch = tuple[tuple[float, float], ...]
 _LOW_FILL = -9999
 _HIGH_FILL = 1e30  # from here on, values stand for no data without being declared
@@ -33,6 +35,8 @@ class View(msgspec.Struct, frozen=True):
     """The side of the file's own pixels, where it has no CRS and the user has stated that."""
     checksum: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9+/]{832}$")] | None = None
     """Of the file, by which another under its name is told from it."""
+    coding: Coding | None = None
+    """How the values stand for colours, where they are not simply brightness and GDAL does not convert them."""
 
 
 def has_palette(dataset: DatasetReader, band: int) -> bool:
@@ -45,12 +49,19 @@ def has_alpha(dataset: DatasetReader) -> bool:
 
 def read_values(dataset: DatasetReader, view: View, window: Window, shape: tuple[int, int], how: Resampling) -> Array:
     """Return a window as (height, width, bands) in the file's own type, a palette as its colours, and masked as 0."""
+    return patiently(dataset.name, lambda: _read_values(dataset, view, window, shape, how))
+
+
+def _read_values(dataset: DatasetReader, view: View, window: Window, shape: tuple[int, int], how: Resampling) -> Array:
     bands = view.bands
     values = np.empty((*shape, len(bands)), dataset.dtypes[bands[0] - 1])
     dataset.read(bands, out=values.transpose(2, 0, 1), window=window, resampling=how)
     if has_palette(dataset, bands[0]):
         colours = np.array([*dataset.colormap(bands[0]).values()], np.uint8)
         values = (colours[:, :3] * (colours[:, 3:] > 0)).take(values[..., 0], 0, mode="clip")
+    elif view.coding:
+        black = dataset.read(4, out_shape=shape, window=window, resampling=how) if view.coding == "cmyk" else None
+        values = _decoded(values, view.coding, black)
     flags = dataset.mask_flag_enums[bands[0] - 1]
     if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
         is_hidden = ~dataset.read_masks(
@@ -64,6 +75,16 @@ def read_values(dataset: DatasetReader, view: View, window: Window, shape: tuple
     if view.masked and has_alpha(dataset):
         values[dataset.read(dataset.count, out_shape=shape, window=window) == 0] = 0
     return values
+
+
+def _decoded(values: Array, coding: Coding, black: Array | None) -> Array:
+    """Return values as brightness. `black` is the fourth ink of CMYK."""
+    if coding == "ycbcr":
+        return cv2.cvtColor(np.ascontiguousarray(values[..., [0, 2, 1]]), cv2.COLOR_YCrCb2RGB)
+    white = np.iinfo(values.dtype).max if values.dtype.kind in "ui" else 1
+    if black is None:
+        return white - values
+    return ((white - values) * (1 - black[..., None] / white)).astype(values.dtype)
 
 
 def has_imagery(values: Array) -> Array:
