@@ -142,7 +142,10 @@ def report(argument: str) -> str:
     total = ground.truth.sum()
     everywhere = np.ones(len(ground.areas), bool)
     half = np.cumsum(ground.truth) <= total / 2
-    rows = [["", "intervals", "held the truth", "half-width"], ["no model", *figures(without_model(ground.truth), total)]]
+    rows = [
+        ["", "intervals", "held the truth", "half-width"],
+        ["no model", *figures(without_model(ground.truth), total)],
+    ]
     for name, boxes, is_decided in reviews(ground.boxes):
         rows.append([name, *figures(audited(ground, boxes, is_decided, everywhere), total)])
     in_half = audited(ground, ground.boxes, np.zeros(len(ground.boxes), bool), half)

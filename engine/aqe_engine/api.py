@@ -51,3 +51,16 @@ def count(
     from aqe_engine.analysis.count import count
 
     return count(reviews, zones, zone_field)
+
+
+def read_boxes(review: str | Path, classes: Iterable[str] | None = None, **choices: Any) -> geopandas.GeoDataFrame:
+    """Return a review's boxes, less the rejected ones.
+
+    The keywords are the options of `aqe export`: `classes`, `reviewed`, `min_confidence`, `crs`, `centres`, `zones`
+    and `zone_field`.
+    """
+    from aqe_engine.analysis.selection import select_boxes
+    from aqe_engine.export_choices import ExportChoices, class_list
+    from aqe_engine.reporting import Reporter
+
+    return select_boxes(Path(review), ExportChoices(classes=class_list(classes), **choices), Reporter())[0]

@@ -79,3 +79,11 @@ def import_without_pandas() -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+def restore_pandas() -> None:
+    """Let pyogrio find pandas after all, as a process that stood by for any command needs if it is given tables."""
+    compatibility = sys.modules.get("pyogrio._compat")
+    if compatibility and not compatibility.HAS_GEOPANDAS:
+        importlib.reload(compatibility)
+        importlib.reload(sys.modules["pyogrio.geopandas"])

@@ -11,7 +11,7 @@ from support.places import ROOT
 # A module may import from its own layer and from those before it.
 ENGINE_LAYERS = [
     {"errors", "reporting"},
-    {"staging", "vector_files", "options", "devices", "process", "geometry"},
+    {"staging", "vector_files", "options", "export_choices", "devices", "process", "geometry"},
     {"imagery", "models"},
     {"network"},
     {"backends", "store"},

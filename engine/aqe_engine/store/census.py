@@ -1,10 +1,11 @@
-"""What counting reads from a review: the boxes' centres, the ground that was checked, and the audits."""
+"""A review as tables, for counting and exporting: its boxes, the ground that was checked, and the audits."""
 
 import json
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import geopandas
 import numpy as np
 import pandas
 import pyogrio
@@ -16,9 +17,11 @@ from aqe_contract.audit import BASELINE, EXPECTED_SQL
 from aqe_contract.classes import CheckedClasses, class_key
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
-from aqe_engine.store.queries import box_table
+from aqe_engine.store.queries import box_table, boxes_sql
 from aqe_engine.store.reader import query, reading
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
+
+_DTYPES = {str: "str", float: "float64", int: "Int32"}
 
 
 class Audit(NamedTuple):
@@ -53,6 +56,16 @@ def read_centres(review: Path) -> pandas.DataFrame:
     ]
     types = {"x": float, "y": float, "expected": float, "is_candidate": bool, "is_decided": bool}
     return _read(review, " UNION ALL ".join(parts)).astype(types).dropna()
+
+
+def read_standing_boxes(review: Path) -> geopandas.GeoDataFrame:
+    """Return the boxes that are not rejected, with the fields of an export."""
+    with plainly_named(review) as source:
+        meta, _, shapes, columns = pyogrio.raw.read(source, sql=boxes_sql(review))
+    fields = dict(zip(meta["fields"], columns, strict=True))
+    # GDAL cannot tell the type of a computed column that has no values.
+    types = {field.name: _DTYPES[field.type] for field in schema.BOX_FIELDS}
+    return geopandas.GeoDataFrame(fields, geometry=shapely.from_wkb(shapes), crs=read_crs(review)).astype(types)
 
 
 def read_unsearched(review: Path) -> pandas.DataFrame:
