@@ -1,0 +1,56 @@
+"""What comparisons and reports read from a review."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import geopandas
+import pyogrio
+
+from aqe_contract import schema
+from aqe_contract.changes import CHANGE_DECISIONS, identity
+from aqe_engine.errors import AqeError
+from aqe_engine.store.queries import box_table
+from aqe_engine.store.reader import query, reading
+from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
+
+
+class Search(NamedTuple):
+    """What a run was asked for: a model's name or folder, and the score down to which it kept boxes."""
+
+    model: str | None
+    lowest_score: float
+
+
+def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
+    """Return every box of a layer that has a shape, the rejected ones too, with its fid as `box_fid`."""
+    fields = "class, status, score, confidence, length_m, width_m, azimuth_deg"
+    sql = f"SELECT geom, fid + 0 AS box_fid, {fields} FROM {box_table(review, layer)}"  # nosec B608
+    try:
+        with plainly_named(review) as source:
+            boxes = pyogrio.read_dataframe(source, sql=sql, on_invalid="fix")
+    except GDAL_FAILURES as error:
+        raise AqeError(f"The layer `{layer}` of {review} is damaged ({error}). Restore it from a copy.") from error
+    boxes = boxes[boxes.geometry.notna() & ~boxes.geometry.is_empty].reset_index(drop=True)
+    # A box that was drawn with QGIS's own tools may have neither.
+    boxes["class"] = boxes["class"].astype(object).fillna("")
+    boxes["status"] = boxes["status"].astype(object).fillna(schema.ADDED)
+    return boxes.astype(dict.fromkeys(("score", "confidence", "length_m", "width_m", "azimuth_deg"), float))
+
+
+def read_searches(review: Path) -> dict[int, Search]:
+    settings = {run: json.loads(text) for run, text in query(review, "SELECT run, settings FROM runs")}
+    return {
+        run: Search(each.get("model"), min(each.get("min_score") or 1, each.get("candidate_score") or 1))
+        for run, each in settings.items()
+    }
+
+
+def read_change_decisions(before: Path, after: Path) -> dict[tuple[int | None, int | None], str]:
+    """Return what the analyst has decided about changes between two reviews, by the fids of the two boxes."""
+    if not query(after, "SELECT 1 FROM sqlite_master WHERE name = ?", CHANGE_DECISIONS):
+        return {}
+    with reading(before) as database:
+        earlier = identity(database)
+    rows = query(after, "SELECT before_fid, after_fid, change FROM change_decisions WHERE earlier = ?", earlier)
+    return {(before_fid, after_fid): change for before_fid, after_fid, change in rows}
