@@ -103,7 +103,9 @@ def later_date(picture: Picture, random: np.random.Generator, smear: bool) -> Pi
     is_ground = ~geometry_mask(covers, shape, Affine.identity(), invert=True) & pixels.any(2)
     for cover in covers[is_painted]:
         is_near = geometry_mask([cover.buffer(3 / picture.gsd_m)], shape, Affine.identity(), invert=True)
-        pixels[geometry_mask([cover], shape, Affine.identity(), invert=True)] = np.median(pixels[is_near & is_ground], 0)
+        pixels[geometry_mask([cover], shape, Affine.identity(), invert=True)] = np.median(
+            pixels[is_near & is_ground], 0
+        )
     if smear:
         mask = geometry_mask(covers[is_painted], shape, Affine.identity(), invert=True) if is_painted.any() else None
         pixels = pixels if mask is None else cv2.inpaint(pixels, mask.view(np.uint8), 3, cv2.INPAINT_TELEA)

@@ -9,7 +9,7 @@ CHANGES = "changes"
 """The layer of a comparison. docs/change.md says what each of its columns means."""
 COLUMNS = (
     *("change", "class", "reason", "status", "confidence", "moved_m"),
-    *("before_fid", "after_fid", "date_from", "date_to", "shift_x", "shift_y"),
+    *("before_fid", "after_fid", "before_run", "after_run", "date_from", "date_to", "shift_x", "shift_y"),
 )
 
 STAYED = "stayed"

@@ -215,6 +215,8 @@ def _as_layer(verdicts: pd.DataFrame, old: _Side, new: _Side) -> geopandas.GeoDa
         "moved_m": moved_m,
         "before_fid": pd.array(old.rows["box_fid"], "Int64").take(old_index, allow_fill=True),
         "after_fid": pd.array(new.rows["box_fid"], "Int64").take(new_index, allow_fill=True),
+        "before_run": old.survey.runs_at(earlier_centres),
+        "after_run": after.runs_at(boxes[:, CENTRE]),
         "date_from": pd.Series(old.survey.date, verdicts.index, object),
         "date_to": pd.Series(after.date, verdicts.index, object),
         "shift_x": shifts[:, 0],

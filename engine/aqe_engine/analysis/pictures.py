@@ -20,7 +20,7 @@ _MOST_ELONGATED = 3
 _MARGIN_SHARE = 0.02
 _SMALLEST_BOX_PX = 7  # a smaller box is drawn as a dot
 _MOST_LABELS = 40
-_CHIP_PX = 160
+_CHIP_PX = 224
 _CHIP_LENGTHS = 2.0
 _SUBPIXEL_BITS = 4
 _PAPER = 245
@@ -110,7 +110,7 @@ def chip(survey: Survey, box: Array, colour: str | None) -> str:
     pixel = max(box[W] * _CHIP_LENGTHS, 16 * survey.pixel) / _CHIP_PX
     picture = survey.picture(box[CENTRE], _CHIP_PX, _CHIP_PX, pixel)
     if colour:
-        _outline(picture, [(corners(box) - box[CENTRE]) / pixel * (1, -1) + _CHIP_PX / 2], colour, 1)
+        _outline(picture, [(corners(box) - box[CENTRE]) / pixel * (1, -1) + _CHIP_PX / 2], colour, 2)
     return _address(picture)
 
 

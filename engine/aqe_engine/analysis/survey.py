@@ -150,6 +150,15 @@ class Survey:
                 was_seen[names == name] |= shapely.contains_xy(ground, *points[names == name].T)
         return was_seen
 
+    def runs_at(self, points: Array) -> Array:
+        """Return the latest run of a raster that holds each point, or 0 where none does."""
+        point, raster = shapely.STRtree([each.footprint for each in self.rasters]).query(
+            shapely.points(points), "within"
+        )
+        runs = np.zeros(len(points), int)
+        runs[point] = np.array([each.runs[-1] for each in self.rasters])[raster]
+        return runs
+
     def picture(self, centre: Array, width: int, height: int, pixel: float) -> Array:
         """Return (height, width, 3) bytes of the ground with north up, black where there is no imagery."""
         picture = np.zeros((height, width, 3), np.uint8)
