@@ -1,14 +1,11 @@
 """NMS-AQ against its definition, and the rotated operators against mmcv's where that is installed."""
 
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aqe_engine.geometry import nms
 from aqe_engine.geometry.boxes import DETECTION, corners
 from aqe_engine.geometry.nms import leaders, rank
 from aqe_engine.geometry.overlap import rotated_iou
@@ -42,11 +39,19 @@ def test_suppression_is_greedy_within_each_class(seed, count, max_iou):
     for i in np.argsort(-ranks):
         if not clashes[i, expected].any():
             expected.append(i)
-    with patch.multiple(nms, _BOXES_AT_ONCE=16, _PAIRS_AT_ONCE=16):
-        leader = leaders(boxes, ranks, groups, max_iou)
+    leader = leaders(boxes, ranks, groups, max_iou)
     assert kept(leader) == sorted(expected)
     assert set(leader) == set(expected)
     assert clashes[np.arange(count), leader].all()
+
+
+def test_many_crowds_far_apart_are_each_suppressed_as_they_would_be_alone():
+    crowds = [crowd(seed, 60, 80) for seed in range(300)]
+    alone = [60 * index + leaders(*each, 0.1) for index, each in enumerate(crowds)]
+    for index, (boxes, _, _) in enumerate(crowds):
+        boxes[:, :2] += np.multiply(divmod(index, 20), 256)
+    together = leaders(*map(np.concatenate, zip(*crowds, strict=True)), 0.1)
+    assert together.tolist() == np.concatenate(alone).tolist()
 
 
 def test_a_surer_angle_beats_a_slightly_higher_score():

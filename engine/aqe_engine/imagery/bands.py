@@ -45,7 +45,7 @@ def choose_bands(file: DatasetReader, name: str, count: int, report: Reporter) -
     described = [band_name(text or "") for text in file.descriptions]
     tagged = [band_name(tag.name) for tag in file.colorinterp]
     for names in (described, _vendors_names(file), tagged):
-        if bands := _visible_bands(names[:count], name, report):
+        if bands := _visible_bands(names if all(names) else names[:count], name, report):
             return bands
     if count <= 3:
         return (1, 2, 3) if count == 3 else (1,)

@@ -3,13 +3,12 @@
 import numpy as np
 from msgspec.structs import replace
 from rasterio import DatasetReader
-from rasterio.enums import Resampling
-from rasterio.windows import Window
 
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.bands import choose_bands, holds_bytes
-from aqe_engine.imagery.view import Coding, View, has_alpha, has_imagery, has_palette, read_values
+from aqe_engine.imagery.sampling import sample_patches, sample_pixels
+from aqe_engine.imagery.view import Coding, View, has_alpha, has_palette
 from aqe_engine.imagery.vrt import is_negative
 from aqe_engine.reporting import Reporter
 
@@ -17,10 +16,6 @@ _PERCENTILES = (0.5, 50, 99.5)
 _DARK_BYTE = 64  # bytes that reach this are taken as they were meant; stretching them cost accuracy
 _MEDIANS = (0.1, 0.2)
 _GAMMAS = (0.5, 1.0)  # the median is a share of the way from black to white
-_PATCH_PX = 128
-_PATCHES_A_SIDE = 6
-_ENOUGH_PIXELS = 10_000
-_FILL_SHARE = 0.002
 _CODINGS: dict[tuple[str, ...], Coding] = {("cyan", "magenta", "yellow", "black"): "cmyk", ("Y", "Cb", "Cr"): "ycbcr"}
 
 
@@ -41,14 +36,15 @@ def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] 
         bands = bands or choose_bands(dataset, name, dataset.count - (masked and has_alpha(dataset)), report)
         bands = bands[:1] if has_palette(dataset, bands[0]) else bands
         view = View(bands, masked=masked, coding="negative" if is_negative(dataset) else None)
-    return _with_stretch(view, _sample(dataset, view), holds_bytes(dataset))
+    return _with_stretch(view, sample_pixels(dataset, view), holds_bytes(dataset))
 
 
 def is_alpha_imagery(dataset: DatasetReader) -> bool:
     """A true alpha band is nearly all clear or opaque; near infrared takes every value."""
     if not has_alpha(dataset):
         return False
-    alpha = _sample(dataset, View((dataset.count,), masked=False))
+    alpha = np.concatenate([patch.ravel() for patch in sample_patches(dataset, View((dataset.count,), masked=False))])
+    alpha = alpha[alpha > 0]
     return bool(alpha.size and (alpha < alpha.max()).mean() > 0.5)
 
 
@@ -56,8 +52,7 @@ def _with_stretch(view: View, values: Array, is_bytes: bool) -> View:
     needs_none = values.dtype == np.uint8
     if not len(values):
         return view if needs_none else replace(view, stretch=((0.0, 1.0),) * values.shape[1])
-    values = values[:: 1 + len(values) // (5 * _ENOUGH_PIXELS)]
-    lows, medians, highs = np.percentile(values if is_bytes else _without_fill(values), _PERCENTILES, axis=0)
+    lows, medians, highs = np.percentile(values, _PERCENTILES, axis=0)
     is_balanced = is_bytes and highs.max() >= _DARK_BYTE
     if is_balanced:
         lows = np.zeros_like(lows)
@@ -69,33 +64,3 @@ def _with_stretch(view: View, values: Array, is_bytes: bool) -> View:
     if needs_none and is_balanced and gamma == 1:
         return view
     return replace(view, stretch=tuple(zip(lows.tolist(), highs.tolist(), strict=True)), gamma=gamma)
-
-
-def _without_fill(values: Array) -> Array:
-    """Leave out an undeclared collar: many pixels of the lowest or the highest value, far from all the rest."""
-    for extreme in (np.min, np.max):
-        band = values[:, 0].astype(float)
-        is_fill = band == extreme(band)
-        if _FILL_SHARE < is_fill.mean() < 1:
-            gap = np.abs(band[~is_fill] - extreme(band))
-            low, high = np.percentile(band[~is_fill], (25, 75))
-            values = values[~is_fill] if high > low and np.percentile(gap, 1) > (high - low) / 4 else values
-    return values
-
-
-def _sample(dataset: DatasetReader, view: View) -> Array:
-    """Return (n, bands) pixels of imagery from all over the raster, at a cost that does not grow with it."""
-
-    def read(window: Window, side: int) -> Array:
-        shape = min(window.height, side), min(window.width, side)
-        values = read_values(dataset, view, window, shape, Resampling.nearest)
-        return values.reshape(-1, values.shape[2]).compress(has_imagery(values).ravel(), 0)
-
-    if min(dataset.shape) > 2 * _PATCH_PX * _PATCHES_A_SIDE:
-        tops, lefts = (np.linspace(0, size - _PATCH_PX, 2 * _PATCHES_A_SIDE + 1)[1::2] for size in dataset.shape)
-        patches = [Window(int(x), int(y), _PATCH_PX, _PATCH_PX) for y in tops for x in lefts]
-        values = np.concatenate([read(patch, _PATCH_PX // 2) for patch in patches])
-        if len(values) >= _ENOUGH_PIXELS:
-            return values
-        return read(Window(0, 0, dataset.width, dataset.height), 1024)  # the imagery is a strip or an island
-    return read(Window(0, 0, dataset.width, dataset.height), 384)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from aqe_engine.geometry.boxes import THETA, H, W
-from aqe_engine.network.detector import MAX_LOG_SIDE
 
+MAX_LOG_SIDE = 6.0
 MIN_SIGMA_RAD = 0.004
 SCALE = 2
 """The column of a reference that follows its centre: the length in pixels that its row's code is measured in."""

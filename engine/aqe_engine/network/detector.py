@@ -1,11 +1,13 @@
 """What every network has in common: pixels in, decoded candidates out."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-MAX_LOG_SIDE = 6.0
+from aqe_engine.geometry.boxes import CENTRE
+from aqe_engine.network.codes import Code
+
 PRIOR_LOGIT = -4.6  # a score of 0.01, so that empty ground does not swamp the first steps of training
 
 
@@ -31,22 +33,10 @@ class Selection(NamedTuple):
         return torch.cat([self.image[:, None].float(), self.anchor, self.box, self.sigma_rad[:, None], self.scores], 1)
 
 
-class BoxCode(Protocol):
-    """How a row of `width` numbers spells a box and the spread of its angle."""
-
-    width: int
-
-    def decode(self, codes: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
-        """Return (..., 5) boxes and (...) sigma in radians, which is NaN if the code has none."""
-
-    def stretch(self, aspect: Tensor) -> Tensor:
-        """Return the (..., width) code for the sides of an upright box with this ln(w / h) and the reference's area."""
-
-
 class Detector(nn.Module):
     """A network whose `forward` takes (N, H, W, 3) RGB from 0 to 255, sides multiples of 32, to a `Prediction`."""
 
-    code: BoxCode
+    code: Code
     mean: Tensor
     std: Tensor
 
@@ -64,7 +54,7 @@ class Detector(nn.Module):
         image, row = torch.nonzero(prediction.logits.amax(2).float().sigmoid() >= min_score).unbind(1)
         logits, codes, references = (part[image, row].float() for part in prediction)
         boxes, sigma = self.code.decode(codes, references)
-        return Selection(image, references[:, :2], boxes, sigma, logits.sigmoid())
+        return Selection(image, references[:, CENTRE], boxes, sigma, logits.sigmoid())
 
 
 def cell_references(features: Tensor, stride: int) -> Tensor:

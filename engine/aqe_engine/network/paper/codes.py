@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from aqe_engine.geometry.boxes import CENTRE, SIDES, THETA
-from aqe_engine.network.codes import SCALE, Code
-from aqe_engine.network.detector import MAX_LOG_SIDE
+from aqe_engine.network.codes import MAX_LOG_SIDE, SCALE, Code
 
 FRAME = SCALE + 1
 
