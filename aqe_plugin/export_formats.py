@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import csv
+import io
 from pathlib import Path
+
+from qgis.core import QgsCoordinateReferenceSystem
 
 from aqe_plugin.errors import Refusal
 from aqe_plugin.paths import unused_path
@@ -16,7 +20,13 @@ VECTOR_FORMATS = {
     "CSV": ".csv",
 }
 
-TRAINING_FORMATS = {"Training chips, DOTA labels": "dota", "Training chips, YOLO-OBB labels": "yolo-obb"}
+ONLY_IN_DEGREES = ("GeoJSON", "KML")
+
+TRAINING_FORMATS = {
+    "Training chips, DOTA labels": "dota",
+    "Training chips, YOLO-OBB labels": "yolo-obb",
+    "Training chips, COCO labels": "coco",
+}
 
 
 def suggested_output(review: Path, format_name: str, folder: Path) -> Path:
@@ -37,3 +47,25 @@ def chosen_output(review: Path, format_name: str, typed: str) -> Path:
     if output.exists() and output.samefile(review):
         raise Refusal("That is the review itself. Choose another name.")
     return output
+
+
+def choice_arguments(
+    *, reviewed: bool, classes: str, min_confidence: float, crs: QgsCoordinateReferenceSystem, centres: bool
+) -> list[str]:
+    """Return the arguments that choose the boxes to export, and their shape. An invalid `crs` means the review's."""
+    arguments = ["--reviewed"] * reviewed + ["--centres"] * centres
+    if classes:
+        arguments += ["--classes", classes]
+    if min_confidence:
+        arguments += ["--min-confidence", f"{min_confidence:g}"]
+    if crs.isValid():
+        is_standard = crs.authid().startswith(("EPSG:", "ESRI:"))
+        arguments += ["--crs", crs.authid() if is_standard else crs.toWkt(crs.WktVariant.WKT_PREFERRED)]
+    return arguments
+
+
+def with_commas(names: list[str]) -> str:
+    """A name may itself hold a comma."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(names)
+    return text.getvalue()

@@ -8,6 +8,7 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QIcon
 from qgis.PyQt.QtWidgets import QAction
 
+from aqe_plugin.algorithms.count import Count
 from aqe_plugin.algorithms.detect import Detect
 from aqe_plugin.algorithms.export import ExportResults, ExportTrainingData
 from aqe_plugin.algorithms.training import Evaluate, Retrain
@@ -81,5 +82,5 @@ class Provider(QgsProcessingProvider):
         return QIcon(str(ICON))
 
     def loadAlgorithms(self) -> None:
-        for algorithm in (Detect, ExportResults, ExportTrainingData, Retrain, Evaluate):
+        for algorithm in (Detect, Count, ExportResults, ExportTrainingData, Retrain, Evaluate):
             self.addAlgorithm(algorithm())

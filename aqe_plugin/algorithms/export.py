@@ -7,15 +7,20 @@ from qgis.core import (
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingOutputNumber,
+    QgsProcessingParameterBoolean,
+    QgsProcessingParameterCrs,
     QgsProcessingParameterEnum,
     QgsProcessingParameterFileDestination,
     QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterNumber,
+    QgsProcessingParameterString,
     QgsProcessingParameterVectorLayer,
 )
 
 from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.count import add_zone_parameters, read_zone_arguments
 from aqe_plugin.errors import Refusal
-from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS
+from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS, choice_arguments
 from aqe_plugin.layer_files import saved_file
 from aqe_plugin.wording import describe_export
 
@@ -51,12 +56,32 @@ class ExportResults(_Export):
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
         super().initAlgorithm()
+        number = QgsProcessingParameterNumber.Type.Double
+        for parameter in (
+            QgsProcessingParameterBoolean("REVIEWED", "Only boxes that were accepted, corrected or added", False),
+            QgsProcessingParameterString("CLASSES", "Classes, with commas between", optional=True),
+            QgsProcessingParameterNumber(
+                "MIN_CONFIDENCE", "Least confidence of an unreviewed box", number, 0, False, 0, 1
+            ),
+            QgsProcessingParameterCrs("CRS", "CRS (the review's if empty)", optional=True),
+            QgsProcessingParameterBoolean("CENTRES", "Write each box as a point", False),
+        ):
+            self.addParameter(parameter)
+        add_zone_parameters(self, "Zones to name on each box")
         self.add_overwrite_parameter()
         filters = ";;".join(f"{name} (*{suffix})" for name, suffix in VECTOR_FORMATS.items())
         self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Results", filters))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
         arguments = super().read_arguments(values, context)
+        arguments += choice_arguments(
+            reviewed=self.parameterAsBoolean(values, "REVIEWED", context),
+            classes=self.parameterAsString(values, "CLASSES", context),
+            min_confidence=self.parameterAsDouble(values, "MIN_CONFIDENCE", context),
+            crs=self.parameterAsCrs(values, "CRS", context),
+            centres=self.parameterAsBoolean(values, "CENTRES", context),
+        )
+        arguments += read_zone_arguments(self, values, context)
         return arguments + self.overwrite_arguments(self._output, values, context)
 
 

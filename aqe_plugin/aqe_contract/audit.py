@@ -21,12 +21,19 @@ EXPECTED_SQL = f"CASE status WHEN '{REJECTED}' THEN 0.0 WHEN '{UNREVIEWED}' THEN
 BASELINE = np.dtype([("x", "<f8"), ("y", "<f8"), ("label", "<u2"), ("expected", "<f4")])
 """A box's centre, its place in the audit's list of classes, and how many objects it stood for."""
 
-CELL_PX = 200
+CELL_PX = 250
+"""Fills a laptop's map at about twice the size that the model saw."""
 FEWEST_CELLS = 10
+USUAL_CELLS = 30
 MOST_CELLS = 500
 
-_MISSED_BESIDE_A_BOX = 0.05
+_MISSED_BESIDE_A_BOX = 0.03
+_DOUBT_POWER = 0.85  # between mistakes that are independent (0.5) and those that come together (1)
 _BLIND_SHARE = 0.2  # of the draws, which go by area alone and so find what the model has no box for
+# Missed objects come in rare clusters, which a few cells tend to pass by, so the interval reaches further up than down.
+_UPWARD_STRETCH = 1.25
+_CLUSTER_IN_COUNTS = 3  # the allowance is one more draw that puts the error at this many times the count
+_CLUSTER_IN_CELLS = 1.25  # or at this many objects in every unchecked cell, if that is less
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -46,7 +53,7 @@ class Interval(NamedTuple):
 def draw_cells(areas: np.ndarray, cell_of_box: np.ndarray, expected: np.ndarray, random: np.random.Generator) -> Draw:
     """Draw without replacement from cells of these areas, favouring those in which the count is in doubt."""
     variance = expected * (1 - expected) + _MISSED_BESIDE_A_BOX * expected
-    doubt = np.bincount(cell_of_box, variance, len(areas)) ** 0.75
+    doubt = np.bincount(cell_of_box, variance, len(areas)) ** _DOUBT_POWER
     weights = _BLIND_SHARE * areas / areas.sum() + (1 - _BLIND_SHARE) * doubt / (doubt.sum() or 1)
     # Ordering by exponential waiting times is the same as drawing one cell after another.
     order = np.argsort(random.exponential(size=len(weights)) / weights)
@@ -73,9 +80,12 @@ def estimate_count(
     variance = weights**2 @ (guesses - error) ** 2 * draws / (draws - 1)
     # Cells without a mistake do not prove that there is none, so allow for one more in an ordinary cell.
     variance += np.median((weights / chances)[is_in_zone]) ** 2
-    margin = _student_quantile(min(draws, is_in_zone.sum()) - 1) * math.sqrt(variance)
     estimate = max(baseline + error, certain)
-    return Interval(float(estimate), max(math.floor(estimate - margin), certain), math.ceil(estimate + margin))
+    cluster = min(_CLUSTER_IN_COUNTS * estimate, _CLUSTER_IN_CELLS * (population - len(errors))) / len(errors)
+    quantile = _student_quantile(min(draws, is_in_zone.sum()) - 1)
+    low = estimate - quantile * math.sqrt(variance)
+    high = estimate + quantile * math.hypot(_UPWARD_STRETCH * math.sqrt(variance), cluster)
+    return Interval(float(estimate), max(round(low), certain), round(high))
 
 
 def _student_quantile(freedom: float) -> float:

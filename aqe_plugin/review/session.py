@@ -8,8 +8,10 @@ from typing import Any
 from qgis.core import QgsGeometry, QgsPointXY
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from aqe_plugin.aqe_contract.audit import CELL_PX
 from aqe_plugin.aqe_contract.classes import class_key
 from aqe_plugin.errors import Refusal
+from aqe_plugin.review.core.audit_plan import AuditRequest
 from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
@@ -54,6 +56,19 @@ class Session(QObject):
         run = self.rasters.run_at(near if area is None else area.pointOnSurface().asPoint())
         footprint = self.rasters.footprint(run)
         self.sweep.start(SweepPlan(footprint if area is None else Area(footprint).clip(area), cell_size, classes, run))
+
+    def audit(self, area: QgsGeometry | None, classes: frozenset[str]) -> None:
+        """Audit the count of these classes in `area` or, with no area, on all the review's rasters."""
+        cell_size = CELL_PX * self.review.pixel_size(self.review.latest_run)
+        parts = []
+        for run in {run.source: run for _, run in sorted(self.review.runs.items())}.values():
+            footprint = self.rasters.footprint(run)
+            part = footprint if area is None else Area(footprint).clip(area)
+            if part.area() > 0:
+                parts.append(SweepPlan(part, cell_size, classes, run))
+        if not parts:
+            raise Refusal("Those zones lie outside the imagery. Choose some that overlap it.")
+        self.sweep.start_audit(AuditRequest(parts, classes))
 
     def sweep_round_boxes(self, class_name: str, cell_size: float) -> None:
         """Sweep for one class where it has been labelled, on the raster of its latest box."""

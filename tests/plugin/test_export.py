@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pytest
-from desktop import click, wait_until
+from desktop import click, screenshot, wait_until
 from osgeo import gdal
 from panel import finish, rows, run
-from qgis.core import QgsVectorLayer
+from qgis.core import QgsCoordinateReferenceSystem, QgsVectorLayer, QgsWkbTypes
 from qgis.PyQt.QtWidgets import QApplication, QMessageBox
 
 
@@ -35,3 +37,21 @@ def test_a_geopackage_of_other_layers_is_not_replaced(dialog, dock, home):
     wait_until(lambda: dialog.panel.task is None)
     assert "city.gpkg" in dialog.panel.error.text()
     assert len(rows(city, "parcels")) > 50
+
+
+def test_chosen_boxes_are_exported_as_points_and_added_to_the_map(dialog, dock, project):
+    boxes = rows(dock.review.path)
+    name = boxes[0]["class"]
+    dialog.format.setCurrentText("GeoPackage")
+    choices = dialog.choices
+    choices.classes.setCheckedItems([name])
+    choices.confidence.setValue(50)
+    choices.crs.setCrs(QgsCoordinateReferenceSystem("EPSG:3857"))
+    for box in (choices.centres, choices.add_to_map):
+        box.click()
+    click(dialog.export_button)
+    finish(dialog.panel)
+    screenshot("export-choices")
+    (layer,) = project.mapLayersByName(Path(dialog.output.filePath()).stem)
+    assert layer.featureCount() == sum(box["class"] == name and box["confidence"] >= 0.5 for box in boxes) > 0
+    assert (layer.crs().authid(), layer.wkbType()) == ("EPSG:3857", QgsWkbTypes.Type.Point)

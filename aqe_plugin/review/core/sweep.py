@@ -1,4 +1,7 @@
-"""Going through an area cell by cell, to find what the model missed and to mark the ground as checked."""
+"""Going through ground cell by cell, to find what the model missed and to mark the ground as checked.
+
+A sweep takes all the cells of an area. An audit takes cells drawn at random, and in the order of the draw.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,12 @@ from aqe_plugin.aqe_contract.classes import class_key
 from aqe_plugin.aqe_contract.schema import CANDIDATES, CHECKED_AREAS, DETECTIONS
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
+from aqe_plugin.review.core.audit import Audit
+from aqe_plugin.review.core.audit_plan import AuditRequest, DrawnAudit, prepare_audit
 from aqe_plugin.review.core.background import BackgroundJob
 from aqe_plugin.review.core.selection import Selection
 from aqe_plugin.review.core.sweep_plan import Survey, SweepPlan, checked_for, classes_seen, survey
+from aqe_plugin.review.store.audits import add_audit
 from aqe_plugin.review.store.geopackage import from_blob
 from aqe_plugin.review.store.records import Detection, Edit
 
@@ -29,6 +35,7 @@ class Sweep(QObject):
         self.selection = selection
         self.review = selection.review
         self.plan: SweepPlan | None = None
+        self.audit: Audit | None = None
         self.classes: frozenset[str] = frozenset()
         self.cells: list[QgsGeometry] = []
         self.checked: set[int] = set()
@@ -51,6 +58,15 @@ class Sweep(QObject):
         """A sweep for a class that no model knows has none, and the others' would only be in the way."""
         return self.position is not None and any(map(self.review.is_model_class, self.classes))
 
+    @property
+    def checked_in_a_row(self) -> int:
+        """The number of cells before the first unchecked one."""
+        return next((position for position in range(len(self.cells)) if position not in self.checked), len(self.cells))
+
+    def start_audit(self, request: AuditRequest) -> None:
+        self.stop()
+        self._background.start(partial(prepare_audit, self.review, request))
+
     def start(self, plan: SweepPlan) -> None:
         """Begin at the first cell that is not yet checked, which also resumes an earlier sweep."""
         if plan.area.area() <= 0:
@@ -63,6 +79,7 @@ class Sweep(QObject):
     def stop(self) -> None:
         self.close()
         self.plan = None
+        self.audit = None
         self.cells = []
         self.checked = set()
         self.go(None)
@@ -75,7 +92,9 @@ class Sweep(QObject):
 
     def step(self, places: int) -> None:
         if self.cells:
-            self.go(0 if self.position is None else min(max(self.position + places, 0), len(self.cells) - 1))
+            # An analyst who could pass over the hard cells would audit only the easy ones.
+            last = min(self.checked_in_a_row if self.audit else len(self.cells), len(self.cells) - 1)
+            self.go(0 if self.position is None else min(max(self.position + places, 0), last))
 
     def undecided(self, table: str) -> list[Detection]:
         """Return the cell's unreviewed detections or candidates, the likeliest first."""
@@ -105,9 +124,10 @@ class Sweep(QObject):
                 "and tick the classes to check for."
             )
         if self.position not in self.checked or self.undecided(DETECTIONS):
+            run = self.audit.runs_under(self.position)[0] if self.audit else self.plan.run
             with self.review.change("check cell") as tables:
-                decisions.check(tables, self.review, self.cell, self.classes, self.plan.run)
-        self._go_to_unchecked(self.position)
+                decisions.check(tables, self.review, self.cell, self.classes, run)
+        self._go_to_unchecked(0 if self.audit else self.position)
 
     def return_to(self, edits: list[Edit]) -> None:
         """Go to the cell in which something was undone or redone."""
@@ -122,7 +142,22 @@ class Sweep(QObject):
         if self.plan:
             self.stop()
 
-    def _begin(self, found: Survey) -> None:
+    def _begin(self, found: Survey | DrawnAudit) -> None:
+        if isinstance(found, Survey):
+            self.audit = None
+            self._take(found)
+            return
+        try:
+            if "fid" not in found.row:
+                with self.review.change("audit") as tables:
+                    add_audit(tables, found.row, found.cells)
+        except Refusal as error:
+            self.failed.emit(str(error))
+        else:
+            self.audit = Audit(self.review, found)
+            self._take(Survey(found.request.parts[0], found.request.classes, self.audit.cells, found.checked_for))
+
+    def _take(self, found: Survey) -> None:
         self.plan = found.plan
         self.classes = found.classes
         self.cells = found.cells
@@ -143,11 +178,13 @@ class Sweep(QObject):
         self.checked = {position for position, done in self._checked_for.items() if keys and keys <= done}
 
     def _follow(self, edits: list[Edit]) -> None:
+        if self.audit:
+            self.audit.follow(edits)
         if self.plan:
             areas = [row for table, *pair in edits if table == CHECKED_AREAS for row in pair if row]
             touched = QgsGeometry.collectGeometry([from_blob(row["geom"]) for row in areas]).boundingBox()
             with self.review.read() as tables:
-                if any(map(self._may_change_classes, edits)):
+                if not self.audit and any(map(self._may_change_classes, edits)):
                     self.classes = classes_seen(tables, self.plan)
                 for position in self._meeting(touched) if areas else []:
                     self._checked_for[position] = checked_for(tables, self.cells[position])

@@ -51,7 +51,7 @@ class Survey(NamedTuple):
 
 def survey(review: Review, plan: SweepPlan, stop: Event) -> Survey:
     with review.read(stop) as tables:
-        cells = lay_cells(review, plan._replace(area=_searched_part(review, tables, plan)))
+        cells = lay_cells(review, plan._replace(area=searched_part(review, tables, plan)))
         if not cells:
             raise Refusal("None of that area was searched. Detect there first, or choose another area.")
         checked = {}
@@ -118,7 +118,7 @@ def checked_for(tables: Tables, cell: QgsGeometry) -> set[str]:
     return checked
 
 
-def _searched_part(review: Review, tables: Tables, plan: SweepPlan) -> QgsGeometry:
+def searched_part(review: Review, tables: Tables, plan: SweepPlan) -> QgsGeometry:
     """Where no model has looked at the raster at all, the analyst labels it unaided, and all of it can be swept."""
     gaps = [gap for run in review.runs_of_source(plan.run) for gap in tables.rows(UNSEARCHED, run=run.number)]
     if not tables.checked_classes.was_searched(plan.run.number):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from qgis.PyQt.QtWidgets import QLabel, QProgressBar, QSizePolicy, QVBoxLayout, QWidget
 
+from aqe_plugin.aqe_contract.audit import USUAL_CELLS
 from aqe_plugin.aqe_contract.schema import UNREVIEWED
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.sweep import Sweep
@@ -51,6 +52,11 @@ class Progress(QWidget):
         self._show(total - waiting, total, text, estimate)
 
     def show_sweep(self, sweep: Sweep) -> None:
+        if sweep.audit:
+            done = sweep.checked_in_a_row
+            goal = min(USUAL_CELLS, len(sweep.cells))
+            self._show(min(done, goal), goal, f"Cells checked: {done}" + (f" of {goal}" if done <= goal else ""), "")
+            return
         done = len(sweep.checked)
         total = len(sweep.cells)
         self._show(done, total, f"Cells checked: {done:,} of {total:,}" if total else "", "")

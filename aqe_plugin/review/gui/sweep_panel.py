@@ -1,13 +1,14 @@
-"""The Sweep tab: an area cell by cell, to find what the model missed."""
+"""The Sweep tab: an area cell by cell, to find what the model missed; or the cells of an audit."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from qgis.gui import QgisInterface, QgsCheckableComboBox
-from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtCore import Qt, pyqtSignal
 from qgis.PyQt.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSpinBox, QWidget
 
+from aqe_plugin.aqe_contract.audit import CELL_PX, FEWEST_CELLS, Interval
 from aqe_plugin.aqe_contract.schema import CANDIDATES, DETECTIONS
 from aqe_plugin.review.core.selection import boxes_of
 from aqe_plugin.review.gui.chips import CloseUp
@@ -15,10 +16,8 @@ from aqe_plugin.review.gui.map_view import MapView
 from aqe_plugin.review.gui.panel import AreaChoice, Panel
 from aqe_plugin.review.session import Session
 from aqe_plugin.review.store.records import Detection, Edit
-from aqe_plugin.widgets import refill
+from aqe_plugin.widgets import Text, refill
 
-# Fills a laptop's map at about twice the size that the model saw.
-CELL_PX = 250
 # A sweep for all of a model's classes does not list more than these.
 MOST_NAMED = 4
 INTRODUCTION = (
@@ -30,6 +29,7 @@ FINISHED = "Every cell is checked, and ready for the Retrain page. More checked 
 
 class SweepPanel(Panel):
     legend = (("Space", "cell is checked"), ("← →", "cell"), ("↑ ↓", "box"))
+    audit_ended = pyqtSignal()
 
     def __init__(self, session: Session, iface: QgisInterface, view: MapView) -> None:
         super().__init__(session)
@@ -55,16 +55,21 @@ class SweepPanel(Panel):
         self.check = QPushButton("Cell is checked")
         self.check.setToolTip("Every object in the cell has its box: accept them, and go to the next cell (Space)")
         self.note = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText, alignment=Qt.AlignmentFlag.AlignTop)
+        self.afresh = QPushButton("Draw anew")
+        self.afresh.setToolTip("Begin another audit, which gains from all that you have decided since this one began")
+        self.margin = Text(bold=True)
         buttons = QHBoxLayout()
-        for button in (self.start, self.check):
+        for button in (self.start, self.afresh, self.check):
             button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             buttons.addWidget(button)
         self.column.addWidget(self._settings)
         self.column.addLayout(buttons)
+        self.column.addWidget(self.margin)
         self.column.addWidget(self.note)
         self.column.addWidget(CloseUp(session), 1)
 
-        self.start.clicked.connect(lambda: session.attempt(self._start if sweep.cell is None else sweep.stop))
+        self.start.clicked.connect(lambda: session.attempt(self._start_or_stop))
+        self.afresh.clicked.connect(self._draw_anew)
         self.check.clicked.connect(lambda: session.attempt(sweep.check))
         sweep.counted.connect(lambda: session.attempt(self._show_state))
         session.queue.counted.connect(self._list_classes)
@@ -82,7 +87,7 @@ class SweepPanel(Panel):
         if decided:
             self._sweep.move_on(decided)
         elif self._sweep.cell is None:
-            self._start()
+            self._start_or_stop()
         else:
             self._sweep.step_box(1)
 
@@ -97,6 +102,19 @@ class SweepPanel(Panel):
         self.classes.setCheckedItems([class_name])
         self.session.sweep_round_boxes(class_name, self.cell_size.value())
 
+    def _start_or_stop(self) -> None:
+        if self._sweep.audit:
+            self._sweep.stop()
+            self.audit_ended.emit()
+        elif self._sweep.cell is None:
+            self._start()
+        else:
+            self._sweep.stop()
+
+    def _draw_anew(self) -> None:
+        if audit := self._sweep.audit:
+            self._sweep.start_audit(audit.request._replace(afresh=True))
+
     def _start(self) -> None:
         classes = frozenset(self.classes.checkedItems()) or None
         self.session.sweep_area(self.area.area(), self._view.centre(), self.cell_size.value(), classes)
@@ -108,18 +126,35 @@ class SweepPanel(Panel):
 
     def _show_state(self) -> None:
         sweep = self._sweep
-        self._settings.setVisible(sweep.position is None)
+        self._settings.setVisible(sweep.position is None and not sweep.audit)
         self.check.setEnabled(sweep.position is not None)
-        self.start.setText("Start sweep" if sweep.position is None else "Stop")
-        self.note.setText(self._describe_cell() or (FINISHED if sweep.cells else INTRODUCTION))
+        self.afresh.setVisible(sweep.audit is not None and sweep.position is not None)
+        self.margin.say(self._describe_margins())
+        if sweep.audit:
+            self.start.setText("Finish")
+            self.note.setText(self._describe_cell() or "Every cell of the audit is checked.")
+        else:
+            self.start.setText("Start sweep" if sweep.position is None else "Stop")
+            self.note.setText(self._describe_cell() or (FINISHED if sweep.cells else INTRODUCTION))
+
+    def _describe_margins(self) -> str:
+        if self._sweep.audit is None:
+            return ""
+        done = self._sweep.checked_in_a_row
+        intervals = self._sweep.audit.intervals(done)
+        lines = [_describe_margin(name, interval) for name, interval in intervals.items() if interval]
+        return (
+            "\n".join(lines[:MOST_NAMED]) or f"The margin comes after cell {min(FEWEST_CELLS, len(self._sweep.cells))}."
+        )
 
     def _describe_cell(self) -> str:
         sweep = self._sweep
         if sweep.plan is None or sweep.position is None:
             return ""
         state = " (checked)" if sweep.position in sweep.checked else ""
-        place = f"Cell {sweep.position + 1:,} of {len(sweep.cells):,}{state}"
-        lines = [f"{place}. Give every {self._describe_classes()} in it a box (N), then press Space."]
+        place = f"Cell {sweep.position + 1:,}" + (", drawn at random" if sweep.audit else f" of {len(sweep.cells):,}")
+        task = f"Give every {self._describe_classes()} in it a box (N), reject false ones (X), then press Space."
+        lines = [f"{place}{state}. {task}"]
         if candidates := len(sweep.undecided(CANDIDATES)):
             lines.append(f"Faint candidates: {candidates}. Accept those that are real.")
         if unreviewed := len(sweep.undecided(DETECTIONS)):
@@ -133,3 +168,9 @@ class SweepPanel(Panel):
         if len(names) - len(own) == len(review.model_classes) > MOST_NAMED:
             return " and every ".join(["object of the model's classes", *(f"“{name}”" for name in own)])
         return ", ".join(f"“{name}”" for name in names) or "object"
+
+
+def _describe_margin(class_name: str, interval: Interval) -> str:
+    if interval.low == interval.high:
+        return f"Exactly {interval.low:,} {class_name}"
+    return f"About {interval.estimate:,.0f} {class_name}: {interval.low:,} to {interval.high:,}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from qgis.core import QgsGeometry
 from qgis.gui import QgisInterface
 from qgis.PyQt.QtCore import QSize, Qt
 from qgis.PyQt.QtWidgets import (
@@ -88,6 +89,10 @@ class Workbench(QWidget):
     def sweep_for(self, class_name: str) -> None:
         self.tabs.setCurrentWidget(self.sweep_panel)
         self.session.attempt(self.sweep_panel.sweep_for, class_name)
+
+    def audit(self, area: QgsGeometry | None, classes: frozenset[str]) -> None:
+        self.tabs.setCurrentWidget(self.sweep_panel)
+        self.session.attempt(self.session.audit, area, classes)
 
     def unload(self) -> None:
         """Take everything of this review's off the map."""
@@ -174,6 +179,7 @@ class Workbench(QWidget):
                 self.setFocus()
 
     def _look_at_cell(self) -> None:
+        self.tabs.setTabText(self.tabs.indexOf(self.sweep_panel), "Audit" if self.session.sweep.audit else "Sweep")
         if self.session.sweep.cell:
             self.commands.take_map()
             self.view.look_at_cell()
