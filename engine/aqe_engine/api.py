@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,14 +43,27 @@ def count(
     reviews: str | Path | Iterable[str | Path],
     zones: str | Path | geopandas.GeoDataFrame | None = None,
     zone_field: str | None = None,
+    *,
+    rasters: Sequence[str | Path] = (),
 ) -> geopandas.GeoDataFrame:
     """Return the table of `aqe count`: a row for every review, zone and class, with the zone's polygon.
 
-    `zone_field` names the zones, by default `name`. Without zones, each review is counted whole.
+    `zone_field` names the zones, by default `name`. Without zones, each review is counted whole. `rasters` names any
+    of the reviews' rasters that has moved.
     """
     from aqe_engine.analysis.count import count
 
-    return count(reviews, zones, zone_field)
+    return count(reviews, zones, zone_field, rasters=[str(raster) for raster in rasters])
+
+
+def compare(before: str | Path, after: str | Path, *, rasters: Sequence[str | Path] = ()) -> geopandas.GeoDataFrame:
+    """Return a row for each object of two reviews, whose `change` is `stayed`, `moved`, `gone`, `new` or `unsure`.
+
+    `rasters` names any of the reviews' rasters that has moved.
+    """
+    from aqe_engine.analysis.compare import compare
+
+    return compare(before, after, rasters=rasters)
 
 
 def read_boxes(review: str | Path, classes: Iterable[str] | None = None, **choices: Any) -> geopandas.GeoDataFrame:

@@ -11,6 +11,7 @@ import shapely
 
 from aqe_contract import counts
 from aqe_contract.audit import Interval
+from aqe_contract.changes import period
 from aqe_contract.classes import class_key
 from aqe_engine.analysis.coverage import Coverage, clip
 from aqe_engine.analysis.margins import audited_zones
@@ -71,8 +72,7 @@ class _Census:
         self._labels, names = pandas.factorize(self._boxes["class"])
         self._keys = np.array([class_key(name) for name in names], object)
         self.classes = [*names, *self._coverage.classes]  # the model's spelling comes last, and wins
-        dates = sorted({run.date for run in self._coverage.runs.values() if run.date})
-        self.date = "/".join(dict.fromkeys(dates[:1] + dates[-1:])) or None
+        self.date = period([run.date for run in self._coverage.runs.values()])
 
         crs = self._coverage.crs
         if zones is None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from aqe_contract import counts
+from aqe_engine.cli.compare import rasters_option
 from aqe_engine.cli.console import Console, table, with_console
 from aqe_engine.cli.parameters import PATH, overwrite_option
 
@@ -19,7 +20,7 @@ zone_field_option = click.option("--zone-field", metavar="NAME", help="The field
 @click.option("-o", "--output", type=PATH, required=True, help="A .csv file, or any vector format.")
 @zones_option
 @zone_field_option
-@click.option("--raster", "rasters", multiple=True, metavar="RASTER", help="A review's raster, if it has moved.")
+@rasters_option
 @overwrite_option
 @with_console
 def count(

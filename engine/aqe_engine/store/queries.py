@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from aqe_contract import counts, schema
+from aqe_contract import changes, counts, schema
 from aqe_contract.addresses import file_name
 from aqe_contract.confidence import DEFAULT_SCALING
 from aqe_contract.schema import BOX_FIELDS, REJECTED, Field
@@ -18,6 +18,7 @@ _REVIEW_TABLES = {
     schema.RUNS,
     schema.AUDITS,
     schema.AUDIT_CELLS,
+    changes.CHANGE_DECISIONS,
     "aqe_format",
 }
 SHORT_NAMES = {field.name: field.short_name for field in BOX_FIELDS if field.short_name}
@@ -28,6 +29,7 @@ _BOX_COLUMNS = {"fid", "raster", *schema.BOX_COLUMNS, *SHORT_NAMES.values()}
 RESULTS = (
     (schema.DETECTIONS, {"score", "status"}, {*_BOX_COLUMNS, "zone"}),
     (counts.LAYER, {"zone", "boxes", "searched"}, set(counts.COLUMNS)),
+    (changes.CHANGES, {"change", "reason"}, set(changes.COLUMNS)),
 )
 
 
@@ -60,6 +62,8 @@ def work_in_geopackage(path: Path) -> str | None:
     if not is_review(path):
         return None
     has_decisions = query(path, "SELECT 1 FROM detections WHERE status IS NOT ? LIMIT 1", schema.UNREVIEWED)
+    if changes.CHANGE_DECISIONS in tables:
+        has_decisions += query(path, "SELECT 1 FROM change_decisions LIMIT 1")
     if has_decisions or query(path, "SELECT 1 FROM checked_areas LIMIT 1"):
         return "a review with decisions in it"
     # A run writes `runs` last, and GDAL dates every edit of a layer, also one made without the plugin.
