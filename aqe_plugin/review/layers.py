@@ -9,16 +9,19 @@ from pathlib import Path
 from qgis.core import QgsLayerTreeGroup, QgsProject, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject
 
-from aqe_plugin.aqe_contract.schema import CANDIDATES, CHECKED_AREAS, DETECTIONS, UNSEARCHED
+from aqe_plugin.aqe_contract.schema import CANDIDATES, CHECKED_AREAS, DETECTIONS, REJECTED, UNSEARCHED
+from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review import style
+from aqe_plugin.review.core.dates import date_of
 from aqe_plugin.review.core.listing import Filter
-from aqe_plugin.review.core.review import Review, open_layer
+from aqe_plugin.review.core.review import Review, open_layer, read_runs
 from aqe_plugin.review.store.records import Edit
 
 # Properties of a review's detections, saved with the project.
 _FILTER = "aqe_detector/filter"
 _IS_OPEN = "aqe_detector/open"
+_NAMED_FOR = "aqe_detector/date"
 _LAYERS = {
     DETECTIONS: ("Detections", style.style_detections),
     CANDIDATES: ("Candidates", style.style_candidates),
@@ -34,6 +37,18 @@ def review_layers() -> list[QgsVectorLayer]:
 
 def project_reviews() -> list[Path]:
     return sorted({layer_path(layer).resolve() for layer in review_layers()})
+
+
+def review_title(path: Path) -> str:
+    """Return a review's name, with its date if it has one."""
+    try:
+        return _dated(path.stem, date_of(read_runs(path)))
+    except Refusal:
+        return path.stem
+
+
+def _dated(name: str, date: str | None) -> str:
+    return f"{name} {date}" if date and date not in name else name
 
 
 def review_to_resume() -> Path | None:
@@ -57,11 +72,21 @@ class Layers(QObject):
         self.show_candidates(False)
         self._ensure(CHECKED_AREAS)
         self._add_unsearched()
+        self._name_by_date()
         review.changed.connect(self._follow)
         review.reloaded.connect(self._reload_all)
 
     def remember(self, wanted: Filter) -> None:
         self.detections.setCustomProperty(_FILTER, json.dumps(asdict(wanted)))
+
+    def restyle(self, map_style: style.MapStyle) -> None:
+        """A presentation also hides the layers that only help to review."""
+        was_presentation = style.MapStyle.of(self.detections).is_presentation
+        style.style_detections(self.detections, map_style)
+        if map_style.is_presentation != was_presentation:
+            self.show_candidates(False)
+            if node := QgsProject.instance().layerTreeRoot().findLayer(self._ensure(CHECKED_AREAS)):
+                node.setItemVisibilityChecked(was_presentation)
 
     def have_unsaved_boxes(self) -> bool:
         return any(layer.isModified() for layer in self._find(DETECTIONS))
@@ -111,6 +136,16 @@ class Layers(QObject):
         node = root.findLayer(self.detections)
         return node.parent() if node else root
 
+    def _name_by_date(self) -> None:
+        """Names that the analyst has changed stay as they are."""
+        old = self.detections.customProperty(_NAMED_FOR)
+        new = date_of(self._review.runs)
+        self.detections.setCustomProperty(_NAMED_FOR, new or "")
+        node = QgsProject.instance().layerTreeRoot().findLayer(self.detections)
+        for item, name in ((self.detections, _LAYERS[DETECTIONS][0]), (node and node.parent(), self._review.path.stem)):
+            if item is not None and item.name() == _dated(name, old):
+                item.setName(_dated(name, new))
+
     def _add_unsearched(self) -> None:
         with self._review.read() as tables:
             if any(tables.rows(UNSEARCHED)):
@@ -119,8 +154,14 @@ class Layers(QObject):
     def _follow(self, edits: list[Edit]) -> None:
         for table in {edit.table for edit in edits}:
             self._reload(table)
+        boxes = (edit.after for edit in edits if edit.table == DETECTIONS and edit.after)
+        if style.lacks_classes(self.detections, {box["class"] for box in boxes if box["status"] != REJECTED}):
+            style.style_detections(self.detections)
 
     def _reload_all(self) -> None:
+        self._name_by_date()
+        if style.MapStyle.of(self.detections).colouring == style.CLASS:
+            style.style_detections(self.detections)
         self._add_unsearched()
         for table in _LAYERS:
             self._reload(table)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -23,8 +24,10 @@ from aqe_plugin.aqe_contract.schema import (
 )
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
+from aqe_plugin.review.core.dates import date_of
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.store import queries
+from aqe_plugin.review.store.extents import run_extents
 from aqe_plugin.review.store.geopackage import centre, envelope, from_blob
 from aqe_plugin.review.store.records import Detection, Row, RunRecord, without_secrets
 from aqe_plugin.review.store.tables import Tables
@@ -35,6 +38,8 @@ SAME_CLASS_IOU = 0.3
 OTHER_CLASS_IOU = 0.5
 # Two centres are in one place within this share of the shorter side of a box's envelope.
 CONCENTRIC_SHARE = 0.25
+# Two rasters show the same ground, and are not just neighbours, if the bounds of their boxes share this much.
+SAME_GROUND_SHARE = 0.5
 
 
 class Merged(NamedTuple):
@@ -52,6 +57,7 @@ def merge(review: Review, fresh: Review) -> Merged:
             return _Merger(review, tables, source, transform, stop).run(fresh)
 
     try:
+        _check_same_date(review, fresh, transform)
         return review.change_in_bulk("merge", work)
     except QgsCsException as error:
         raise Refusal("The new boxes lie outside the review's CRS. Open the run on its own.") from error
@@ -76,6 +82,32 @@ def _check_mergeable(review: Review, fresh: Review) -> None:
             raise Refusal(
                 f"{run.file_name} holds other pixels than when this review was made, so the review's decisions are "
                 "not about the new boxes. Open the run on its own."
+            )
+
+
+def _check_same_date(review: Review, fresh: Review, transform: QgsCoordinateTransform) -> None:
+    """The boxes of two dates would be counted together, and each date's decisions would pass for the other's."""
+    others = [run for run in fresh.runs.values() if not review.runs_of_source(run)]
+    dates = {run.date for run in review.runs.values() if run.date}
+    remedy = "Open the run on its own, and compare the two on the Results page."
+    for run in others:
+        if run.date and dates and run.date not in dates:
+            raise Refusal(f"{run.file_name} is of {run.date}, and this review is of {date_of(review.runs)}. {remedy}")
+    suspects = [run for run in others if run.checksum and run.date not in dates]
+    if not suspects:
+        return
+    with review.read() as tables, fresh.read() as source:
+        old_extents = run_extents(tables)
+        new_extents = run_extents(source)
+    for run, old in product(suspects, review.runs.values()):
+        if old.checksum in (None, run.checksum) or run.number not in new_extents or old.number not in old_extents:
+            continue
+        first = transform.transformBoundingBox(new_extents[run.number])
+        second = old_extents[old.number]
+        if first.intersect(second).area() > SAME_GROUND_SHARE * min(first.area(), second.area()):
+            raise Refusal(
+                f"{run.file_name} shows the same ground as {old.file_name}, so it may be of another date. {remedy} "
+                "If both are of one day, give both that date, and merge again."
             )
 
 
@@ -129,10 +161,12 @@ class _Merger:
     def _add_run(self, run: RunRecord, row: Row) -> None:
         number = self._last_old_run + 1 + len(self._new_numbers)
         self._new_numbers[run.number] = number
-        self._tables.insert(RUNS, _without_fid(without_secrets(row)) | {"run": number})
+        earlier = self._review.runs_of_source(run)
+        # The analyst may have corrected the date that the file gives.
+        date = next((old.date for old in reversed(earlier) if old.date), run.date)
+        self._tables.insert(RUNS, _without_fid(without_secrets(row)) | {"run": number, "date": date})
 
         gaps = list(self._fresh_rows(UNSEARCHED, run=run.number))
-        earlier = self._review.runs_of_source(run)
         if not earlier:
             for gap in gaps:
                 self._tables.insert(UNSEARCHED, {field: gap[field] for field in ("geom", "reason", "run")})

@@ -12,7 +12,7 @@ from qgis.PyQt.QtGui import QDesktopServices
 from qgis.PyQt.QtWidgets import QAction, QFileDialog, QLabel, QMenu, QPushButton, QVBoxLayout, QWidget
 
 from aqe_plugin.paths import results_folder
-from aqe_plugin.review.layers import project_reviews
+from aqe_plugin.review.layers import project_reviews, review_title
 
 
 class ReviewsMenu(QMenu):
@@ -29,7 +29,7 @@ class ReviewsMenu(QMenu):
     def _fill(self) -> None:
         self.clear()
         for path in project_reviews():
-            action = self.addAction(path.stem.replace("&", "&&"), partial(self._go_to, path))
+            action = self.addAction(review_title(path).replace("&", "&&"), partial(self._go_to, path))
             action.setCheckable(True)
             action.setChecked(path == self._open_path())
         self.addSeparator()
