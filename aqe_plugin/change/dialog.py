@@ -156,9 +156,7 @@ class ChangeDialog(QDialog):
         self.confirm_button.setText(f"{_ANSWERS[change_if_any(change)] if change else 'Changed'} (A)")
         if change is None:
             is_done = len(self.comparison.decided) == total
-            self.verdict.say(
-                "Nothing is left to decide." if is_done else "That was the last one. Go back for the rest."
-            )
+            self.verdict.say("Nothing is left to decide." if is_done else "Go back for those that you skipped.")
             self._let_go()
             return
         self.verdict.say(_describe(change))

@@ -12,6 +12,7 @@ from aqe_plugin.aqe_contract.changes import CHANGE_COLOURS, CHANGES, STAYED
 from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review.core.dates import date_of
 from aqe_plugin.review.core.review import open_layer, read_runs
+from aqe_plugin.review.layers import make_way
 from aqe_plugin.review.style import NOT_REJECTED, Entry, draw_by_rules, outline
 
 # Properties of the layer, saved with the project: the two reviews.
@@ -45,6 +46,7 @@ def add_comparison(path: Path, before: Path, after: Path) -> None:
     set_up(layer, before, after)
     project.addMapLayer(layer, False)
     project.layerTreeRoot().insertLayer(0, layer)
+    make_way([before, after])
 
 
 def find_comparison(before: Path, after: Path) -> QgsVectorLayer | None:

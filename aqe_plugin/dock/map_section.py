@@ -44,4 +44,5 @@ class MapSection(QWidget):
     def _restyle(self) -> None:
         if workbench := self._page.workbench:
             style = MapStyle(self.colouring.currentData(), self.presentation.isChecked())
+            workbench.session.selection.clear()
             workbench.session.attempt(workbench.session.layers.restyle, style)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from aqe_plugin.review.store.records import Edit
 _FILTER = "aqe_detector/filter"
 _IS_OPEN = "aqe_detector/open"
 _NAMED_FOR = "aqe_detector/date"
+_MADE_WAY = "aqe_detector/made_way"
 _LAYERS = {
     DETECTIONS: ("Detections", style.style_detections),
     CANDIDATES: ("Candidates", style.style_candidates),
@@ -51,6 +53,16 @@ def _dated(name: str, date: str | None) -> str:
     return f"{name} {date}" if date and date not in name else name
 
 
+def make_way(reviews: Collection[Path]) -> None:
+    """Hide the boxes of these reviews under a result that repeats them, until each is worked on again."""
+    for layer in review_layers():
+        node = QgsProject.instance().layerTreeRoot().findLayer(layer)
+        if node and node.itemVisibilityChecked() and layer_path(layer).resolve() in reviews:
+            layer.setCustomProperty(_MADE_WAY, 1)
+            node.setItemVisibilityChecked(False)
+            node.setExpanded(False)
+
+
 def review_to_resume() -> Path | None:
     return next((layer_path(layer) for layer in review_layers() if layer.customProperty(_IS_OPEN)), None)
 
@@ -65,6 +77,8 @@ class Layers(QObject):
         self.detections.setDisplayExpression('"class"')
         saved = self.detections.customProperty(_FILTER)
         self.saved_filter = Filter(**json.loads(saved)) if saved else Filter()
+        if not self.detections.customProperty(_IS_OPEN):
+            self.come_back()
         for layer in review_layers():
             layer.removeCustomProperty(_IS_OPEN)
         self.detections.setCustomProperty(_IS_OPEN, 1)
@@ -79,10 +93,19 @@ class Layers(QObject):
     def remember(self, wanted: Filter) -> None:
         self.detections.setCustomProperty(_FILTER, json.dumps(asdict(wanted)))
 
+    def come_back(self) -> None:
+        """Show the boxes again if they made way for a result."""
+        node = QgsProject.instance().layerTreeRoot().findLayer(self.detections)
+        if node and self.detections.customProperty(_MADE_WAY):
+            self.detections.removeCustomProperty(_MADE_WAY)
+            node.setItemVisibilityChecked(True)
+            node.setExpanded(True)
+
     def restyle(self, map_style: style.MapStyle) -> None:
         """A presentation also hides the layers that only help to review."""
         was_presentation = style.MapStyle.of(self.detections).is_presentation
         style.style_detections(self.detections, map_style)
+        self.come_back()
         if map_style.is_presentation != was_presentation:
             self.show_candidates(False)
             if node := QgsProject.instance().layerTreeRoot().findLayer(self._ensure(CHECKED_AREAS)):
@@ -152,6 +175,7 @@ class Layers(QObject):
                 self._ensure(UNSEARCHED)
 
     def _follow(self, edits: list[Edit]) -> None:
+        self.come_back()
         for table in {edit.table for edit in edits}:
             self._reload(table)
         boxes = (edit.after for edit in edits if edit.table == DETECTIONS and edit.after)

@@ -104,7 +104,8 @@ def _check_same_date(review: Review, fresh: Review, transform: QgsCoordinateTran
             continue
         first = transform.transformBoundingBox(new_extents[run.number])
         second = old_extents[old.number]
-        if first.intersect(second).area() > SAME_GROUND_SHARE * min(first.area(), second.area()):
+        shared = first.intersect(second).area() if first.intersects(second) else 0
+        if shared > SAME_GROUND_SHARE * min(first.area(), second.area()):
             raise Refusal(
                 f"{run.file_name} shows the same ground as {old.file_name}, so it may be of another date. {remedy} "
                 "If both are of one day, give both that date, and merge again."

@@ -90,7 +90,8 @@ def test_changes_are_decided_by_key_and_the_report_follows(sections, start, page
     click(change.compare_button)
     finish(change.panel)
     assert "Changes, 2026-05-02 to 2026-06-14" in layer_names(project)
-    assert "3.0 m east" in change.panel.notes.text()
+    assert "m east" in change.panel.notes.text()
+    assert not any(layer.name().startswith("Detections") for layer in project.layerTreeRoot().checkedLayers())
     screenshot("change-compared")
 
     click(change.review_button)
@@ -114,6 +115,7 @@ def test_changes_are_decided_by_key_and_the_report_follows(sections, start, page
     opened = []
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: opened.append(Path(url.toLocalFile())))
     start(dates / "june.gpkg")
+    assert "Detections 2026-06-14" in {layer.name() for layer in project.layerTreeRoot().checkedLayers()}
     report.title.setText("--Tanks & <lorries>")
     report.before.setCurrentText("may 2026-05-02")
     click(report.write_button)

@@ -1,7 +1,7 @@
 """The ways of colouring a review, and the map for showing to others."""
 
 import pytest
-from desktop import screenshot, settle, wait_until
+from desktop import screenshot, settle, wait_until, zoom_to
 from qgis.core import QgsExpressionContextScope, QgsExpressionContextUtils, QgsRenderContext
 from review.analyst import press
 from review.made_up import Thing
@@ -78,10 +78,10 @@ def test_labels_do_not_bury_a_crowd(start, page, place, tmp_path, canvas):
     assert len(labels) <= MOST_LABELS
 
 
-def test_the_sample_in_each_style(section, start, page, detected):
+def test_the_sample_in_each_style(section, start, iface, detected):
     layer = start(detected).session.layers.detections
     press("Right", "X", "A", "A")
-    page.bring_into_view()
+    zoom_to(iface, layer)
     screenshot("style-angle")
     colour_by(section, "Confidence")
     assert legend(layer)[0] == "Over 90 % sure"
