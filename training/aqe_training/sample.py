@@ -1,13 +1,17 @@
 """Labelled imagery, whatever format it came in."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import shapely
 
-from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.boxes import CENTRE, SIDES, Array
 from aqe_engine.imagery.scene import Scene, open_scene
 from aqe_engine.imagery.view import View
+from aqe_engine.inference.plan import gsd_for_class
+from aqe_engine.models.card import Card
 from aqe_engine.reporting import Silence
 
 MIN_SIDE_PX = 0.01
@@ -46,6 +50,8 @@ class Sample:
     """(n, 4, 2): the quadrilaterals as they were drawn, if `boxes` were fitted to such. Benchmarks score on these."""
     rejected: tuple[Checked, ...] = ()
     """Each box that an analyst rejected or gave another class, on its own. `checked` holds their ground as well."""
+    native_m: float | None = None
+    """The side of the file's own pixels, once `measured` has found it. The scene's grid then follows `gsd_m`."""
 
     def footprint(self) -> shapely.Polygon:
         """Return the window on the scene's grid."""
@@ -53,11 +59,75 @@ class Sample:
         return shapely.box(left, top, left + width, top + height)
 
     def scene(self) -> Scene:
-        return Scene(self.path, self.view) if self.view else open_scene(self.path, report=Silence())
+        return self._at_own_gsd(Scene(self.path, self.view) if self.view else open_scene(self.path, report=Silence()))
+
+    def grid(self) -> Scene:
+        """Return the scene's grid, without the cost of choosing bands and a stretch."""
+        scene = Scene(self.path, self.view or View((1,)))
+        return self._at_own_gsd(scene if self.view else scene.at(scene.native_m))
 
     def pixels(self) -> Array:
         with self.scene() as scene:
             return scene.read(*self.window)
+
+    def _at_own_gsd(self, scene: Scene) -> Scene:
+        return scene.at(self.gsd_m, picture_m=self.native_m) if self.native_m else scene
+
+
+def measured(samples: Iterable[Sample]) -> list[Sample]:
+    """Return the samples with the size of their files' pixels, by the CRS, the labels or the camera, if any tells."""
+    natives: dict[tuple[str, View | None], float | None] = {}
+    result = []
+    for sample in samples:
+        if (key := (sample.path, sample.view)) not in natives:
+            with sample.grid() as grid:
+                natives[key] = grid.native_m or sample.gsd_m or grid.camera_m
+        result.append(replace(sample, gsd_m=sample.gsd_m or natives[key], native_m=natives[key]))
+    return result
+
+
+def as_searched(samples: Iterable[Sample], card: Card, label: int = 0) -> list[Sample]:
+    """Return measured samples at the resolution at which `aqe detect` will look for one of a card's classes."""
+    changes: dict[tuple[str, View | None], tuple[float, Array]] = {}
+    result = []
+    for sample in samples:
+        if not sample.native_m:
+            result.append(sample)
+            continue
+        if (key := (sample.path, sample.view)) not in changes:
+            with sample.grid() as grid:
+                gsd_m = gsd_for_class(card, label, sample.native_m, is_picture=not grid.crs) or sample.native_m
+                with grid.at(gsd_m) as target:
+                    changes[key] = gsd_m, grid.scale_to(target)
+        result.append(_rescaled(sample, *changes[key]))
+    return result
+
+
+def _rescaled(sample: Sample, gsd_m: float, scale: Array) -> Sample:
+    if (scale == 1).all():
+        return sample
+    origin = np.multiply(sample.window[:2], scale)
+    left, top = origin.round().astype(int).tolist()
+    width, height = np.multiply(sample.window[2:], scale).round().clip(1).astype(int).tolist()
+
+    def move(points: Array) -> Array:
+        return points * scale + origin - (left, top)
+
+    def moved(checked: tuple[Checked, ...]) -> tuple[Checked, ...]:
+        return tuple(Checked(shapely.transform(area, move), classes) for area, classes in checked)
+
+    boxes = sample.boxes.astype(float)
+    boxes[:, CENTRE] = move(boxes[:, CENTRE])
+    boxes[:, SIDES] *= np.sqrt(scale.prod())
+    return replace(
+        sample,
+        window=(left, top, width, height),
+        boxes=boxes,
+        checked=moved(sample.checked),
+        rejected=moved(sample.rejected),
+        gsd_m=gsd_m,
+        outlines=None,
+    )
 
 
 class LabelSet(NamedTuple):

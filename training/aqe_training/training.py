@@ -38,7 +38,7 @@ from aqe_training.output.destination import refuse_existing_model
 from aqe_training.output.folder import write_model
 from aqe_training.paper.box_losses import AUXILIARY_WIDTHS, box_loss
 from aqe_training.paper.objectives import RetinaObjective, TwoStageObjective
-from aqe_training.sample import LabelSet, Sample
+from aqe_training.sample import LabelSet, Sample, as_searched, measured
 
 MIN_BOXES = 5
 
@@ -49,7 +49,9 @@ def train(data: LabelSet, output: Path, config: Config, replica: Replica, report
     A run that was stopped goes on from its checkpoint when it is started again with the same data and settings.
     """
     samples, held_out = split(data, config.seed)
+    samples = measured(samples)
     card = new_card(output.resolve().name, data.classes, samples, config)
+    samples = as_searched(samples, card)
     crops = Crops(samples, card, config.crops, replica.device, config.seed * replica.world_size + replica.rank)
     partial = Path(f"{output.resolve()}.partial")
     report.progress("Preparing", 0, 1)

@@ -46,7 +46,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @device_option
 @precision_option
 @click.option("--tile-size", type=int, default=TILE_PX, show_default=True, metavar="PX", help="The largest window.")
-@click.option("--resume", is_flag=True, help="Go on with a run that was cancelled or killed.")
+@click.option("--resume", is_flag=True, help="Go on with a run that was cancelled or killed, or retry its failures.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the work over a Dask cluster.")
 @with_console
 def detect(
@@ -70,7 +70,10 @@ def detect(
     summary = detect_rasters(rasters, outputs, parse_options(options), console, resume=resume, scheduler=scheduler)
     if summary.failures:
         total = summary.searched + len(summary.failures)
-        raise AqeError(f"{len(summary.failures)} of {total} rasters failed, as said above. {output} holds the others.")
+        raise AqeError(
+            f"{len(summary.failures)} of {total} rasters failed, as said above. {output} holds the others. "
+            "The same command with --resume tries again only what failed."
+        )
     counts = summary.counts
     seconds = time.monotonic() - started
     closing = f"{counts.total()} boxes written to {output} in {seconds:.1f} s."

@@ -1,10 +1,12 @@
 """A raster seen through a view: the one reader that all pixels pass on their way to a network."""
 
+import copy
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +21,10 @@ from rasterio.windows import Window
 from aqe_contract.addresses import file_name
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.ground import on_ground
+from aqe_engine.imagery.camera import camera_gsd
 from aqe_engine.imagery.checksum import checksum
+from aqe_engine.imagery.coverage import data_windows
 from aqe_engine.imagery.dates import acquisition_date
 from aqe_engine.imagery.files import dataset_name, file_states, forget_downloads, is_remote
 from aqe_engine.imagery.radiometry import choose_radiometry
@@ -31,6 +36,7 @@ from aqe_engine.reporting import Reporter
 
 _MAX_READERS = 64
 _PIXELS_A_READ = 2**22
+_WARP_SLACK_PX = 16  # a warp bends a window's edges, and resampling reaches beyond them
 
 
 class Scene:
@@ -39,33 +45,65 @@ class Scene:
     `transform` takes the grid's pixel corners to `crs`, which is WKT, or None for a picture. Results belong in
     `output_crs`, the file's own; the two differ only where the file had to be warped. `output_centre` is the
     scene's middle there, which tells on which side of the antimeridian the file counts its longitudes.
+    `native_m` is the longer side of the file's own pixels on the ground, where that is known.
     """
 
     def __init__(self, path: str | Path, view: View, source: Source | None = None) -> None:
         self.path = dataset_name(path)
         self.name = file_name(str(path))
-        self.view = view
         source = source or Source(self.path, view.crs, view.masked)
         dataset = source.dataset
-        self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
-        if view.gsd_m and (source.crs or view.picture_m):
-            sides_m = [view.picture_m] * 2 if view.picture_m else source.pixel_m()
-            x, y = (nearest_step(1 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m) for m in sides_m)
-            self._step = (x, y)
         self._size = dataset.width, dataset.height
-        self.width, self.height = (max(1, size // step) for size, step in zip(self._size, self._step, strict=True))
-        self.outline = shapely.box(0, 0, self.width, self.height)
-        self.transform: Affine = source.transform @ Affine.scale(*map(float, self._step))
+        self._dataset_transform = source.transform
+        self._central_sides_m = source.pixel_m() if source.crs else None
+        self._bytes_a_stripe = source.bytes_a_stripe()
+        self._lay_grid(view, self._central_sides_m)
         self.crs: str | None = source.crs.to_wkt() if source.crs else None
         self.output_crs: str | None = source.output_crs.to_wkt() if source.output_crs else None
         self.output_centre = source.centre()
         # GDAL would average a palette's numbers, and leave out pixels by a mask that is not to be believed.
         self._may_average = view.masked and not has_palette(dataset, view.bands[0])
         self.has_overviews = self._may_average and bool(dataset.overviews(view.bands[0]))
-        self.cached_bytes_a_row = math.ceil(source.bytes_a_stripe() * self._step[1])
         self._files = source.local_files()
-        self._file_states = file_states(self._files)
+        self.file_states = file_states(self._files)
         self._start_readers([source])
+
+    def at(
+        self, gsd_m: float | None, *, picture_m: float | None = None, sides_m: Sequence[float] | None = None
+    ) -> Self:
+        """Return the scene on a grid of another resolution or, with None, on its own pixels. That takes its open file.
+
+        `picture_m` is the side of the pixels of a raster without a CRS. `sides_m` are those of one with a CRS, for a
+        grid that is to be true somewhere other than at the centre.
+        """
+        view = replace(self.view, gsd_m=gsd_m, picture_m=None if self.crs else picture_m or self.view.picture_m)
+        if view == self.view and not sides_m:
+            return self
+        other = copy.copy(self)
+        other._lay_grid(view, sides_m or self._central_sides_m)
+        other._start_readers(self._idle)
+        self._idle = []
+        return other
+
+    def scale_to(self, other: "Scene") -> Array:
+        """Return the factors that take this grid's x and y to those of another grid of the same raster."""
+        return np.array([own / theirs for own, theirs in zip(self._step, other._step, strict=True)], float)
+
+    def moved_to(self, other: "Scene", geometry: shapely.Geometry) -> shapely.Geometry:
+        """Return a geometry of this grid on another grid of the same raster."""
+        return shapely.transform(geometry, lambda points: points * self.scale_to(other))
+
+    def pixel_sides_m(self, points: Array) -> Array:
+        """Return the ground width and height of the file's own pixels at (n, 2) points of a grid that has a CRS."""
+        t = self._dataset_transform
+        origins = np.column_stack(self.transform @ tuple(points.T))
+        sides = np.broadcast_to([(t.a, t.d), (t.b, t.e)], (len(points), 2, 2))
+        return np.linalg.norm(on_ground(str(self.crs), origins, sides), axis=2)
+
+    def data_bounds(self) -> Array | None:
+        """Return (n, 4) bounds on the grid outside which there is no data, or None if there may be some anywhere."""
+        bounds = self._data_bounds
+        return None if bounds is None else bounds / np.array(self._step * 2, float)
 
     def read(self, left: int, top: int, width: int, height: int, reduction: int = 1) -> Array:
         """Return a window as (height, width, 3) bytes, black where there is no imagery and beyond the edges.
@@ -95,6 +133,21 @@ class Scene:
         with self._source() as source:
             return source.to_file_pixels(points.reshape(-1, 2) * np.array(self._step, float)).reshape(points.shape)
 
+    def from_file_pixels(self, points: Array) -> Array:
+        """Undo `to_file_pixels`. That is affine or, for a warped file, so nearly that a few corrections converge."""
+        origin, right, down = self.to_file_pixels(np.array([(0, 0), (self.width, 0), (0, self.height)], float))
+        to_grid = np.linalg.inv([(right - origin) / self.width, (down - origin) / self.height])
+        on_grid = (points - origin) @ to_grid
+        for _ in range(4):
+            on_grid += (points - self.to_file_pixels(on_grid)) @ to_grid
+        return on_grid
+
+    @property
+    def camera_m(self) -> float | None:
+        """The side of the file's pixels on the ground, if its camera recorded enough to tell."""
+        with self._source() as source:
+            return camera_gsd(source.file)
+
     @property
     def date(self) -> str | None:
         """The day on which the imagery was taken, if the file says."""
@@ -108,7 +161,7 @@ class Scene:
 
     def check_unchanged(self) -> None:
         """Raise if the raster has been written to since it was opened, as its boxes would then be of two pictures."""
-        has_changed = file_states(self._files) != self._file_states
+        has_changed = file_states(self._files) != self.file_states
         if is_remote(self.path) and self.view.checksum:
             self.close()
             forget_downloads(self.path)
@@ -133,6 +186,31 @@ class Scene:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start_readers([])
+
+    def _lay_grid(self, view: View, sides_m: Sequence[float] | None) -> None:
+        sides_m = [view.picture_m] * 2 if view.picture_m else sides_m
+        self.view = view
+        self.native_m = max(sides_m) if sides_m else None
+        self._step = (Fraction(1), Fraction(1))  # the dataset's pixels in one of the grid's
+        if view.gsd_m and sides_m:
+            x, y = (nearest_step(1 if is_same_gsd(view.gsd_m, m) else view.gsd_m / m) for m in sides_m)
+            self._step = (x, y)
+        self.width, self.height = (max(1, size // step) for size, step in zip(self._size, self._step, strict=True))
+        self.outline = shapely.box(0, 0, self.width, self.height)
+        self.transform: Affine = self._dataset_transform @ Affine.scale(*map(float, self._step))
+        self.cached_bytes_a_row = math.ceil(self._bytes_a_stripe * self._step[1])
+
+    @cached_property
+    def _data_bounds(self) -> Array | None:
+        """In the dataset's pixels, so that they hold on every grid."""
+        with self._source() as source:
+            windows = data_windows(source.file)
+            if windows is None or windows == [Window(0, 0, source.file.width, source.file.height)]:
+                return None
+        left, top, width, height = np.reshape([window.flatten() for window in windows], (-1, 4)).T
+        corners = np.transpose([(x, y) for x in (left, left + width) for y in (top, top + height)], (2, 0, 1))
+        corners = self.from_file_pixels(corners) * np.array(self._step, float)
+        return np.hstack([corners.min(1) - _WARP_SLACK_PX, corners.max(1) + _WARP_SLACK_PX])
 
     def _start_readers(self, sources: list[Source]) -> None:
         # A striped file decodes whole rows, so its readers share one handle, and with it GDAL's cache.
@@ -181,7 +259,7 @@ def open_scene(
         if source.crs:
             gsd_m = choose_gsd(name, max(source.pixel_m()), suits_m, gsd_m, report)
         else:
-            report.warning(_unplaced(name, source, crs))
+            report.warning(_unplaced(name, source, crs) + ("" if gsd_m else " --gsd states the size of its pixels."))
             view = replace(view, picture_m=gsd_m)
             gsd_m = gsd_m and suited_gsd(name, gsd_m, suits_m, report)
     except RasterError:

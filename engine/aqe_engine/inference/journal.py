@@ -5,7 +5,9 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from aqe_engine.errors import AqeError
@@ -15,6 +17,16 @@ from aqe_engine.inference.tile_detector import BatchResult
 from aqe_engine.reporting import Reporter
 
 JOURNAL = "journal.sqlite"
+_DELIVERED = "delivered.json"
+
+type FileState = tuple[str, int, int]
+
+
+class Job(NamedTuple):
+    """Digests of all that the results depend on."""
+
+    settings: str
+    inputs: str
 
 
 class Journal:
@@ -22,6 +34,8 @@ class Journal:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.has_failures = False
+        """Set where the run has left a raster out, so that the journal outlives it."""
 
     def get(self, plan: TilePlan, batch: int) -> BatchResult | None:
         query = "SELECT detections, blanks FROM findings WHERE plan = ? AND batch = ?"
@@ -37,10 +51,10 @@ class Journal:
 
 
 @contextmanager
-def keep_journal(folder: Path, job: str, report: Reporter, *, resume: bool, overwrite: bool) -> Iterator[Journal]:
-    """Keep a journal in `folder`, which is left behind only by a stopped run that has something to resume.
+def keep_journal(folder: Path, job: Job, report: Reporter, *, resume: bool, overwrite: bool) -> Iterator[Journal]:
+    """Keep a journal in `folder`, which is left behind only by a run that has something to resume.
 
-    `job` describes all that the results depend on. While the journal is open, it locks out a second run.
+    While the journal is open, it locks out a second run.
     """
     folder.mkdir(parents=True, exist_ok=True)
     is_wanted = True
@@ -53,20 +67,34 @@ def keep_journal(folder: Path, job: str, report: Reporter, *, resume: bool, over
                 report.note("No stopped run has left anything to go on from, so this one starts afresh.")
             try:
                 yield journal
-                is_wanted = False
-            finally:
-                if is_wanted := is_wanted and len(journal) > 0:
+            except BaseException:
+                if is_wanted := len(journal) > 0:
                     report.note(f"The work so far is kept in {folder}. The same command with --resume goes on from it.")
+                raise
+            is_wanted = journal.has_failures
     finally:
         if not is_wanted:
             shutil.rmtree(folder)
 
 
-def _prepare(db: sqlite3.Connection, folder: Path, job: str, resume: bool, overwrite: bool) -> Journal:
+def note_delivery(folder: Path, states: list[FileState]) -> None:
+    """Record the state of an output that lacks some rasters, which a resumed run may replace."""
+    (folder / _DELIVERED).write_bytes(msgspec.json.encode(states))
+
+
+def last_delivery(folder: Path) -> list[FileState] | None:
+    """Return what `note_delivery` recorded, or None if the folder is not that of a run which ended with failures."""
+    try:
+        return msgspec.json.decode((folder / _DELIVERED).read_bytes(), type=list[FileState])
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def _prepare(db: sqlite3.Connection, folder: Path, job: Job, resume: bool, overwrite: bool) -> Journal:
     try:
         db.executescript(
             """PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-            CREATE TABLE IF NOT EXISTS job (fingerprint TEXT);
+            CREATE TABLE IF NOT EXISTS job (settings TEXT, inputs TEXT);
             CREATE TABLE IF NOT EXISTS findings (plan, batch, detections, blanks, PRIMARY KEY (plan, batch));"""
         )
     except sqlite3.DatabaseError as error:
@@ -76,7 +104,11 @@ def _prepare(db: sqlite3.Connection, folder: Path, job: str, resume: bool, overw
             raise
         raise AqeError(f"The stopped run's work is damaged ({error}). Delete {folder} and run again.") from error
     journal = Journal(db)
-    is_same_job = db.execute("SELECT fingerprint FROM job").fetchone() == (job,)
+    recorded = db.execute("SELECT * FROM job").fetchone() or ("",)
+    # After failures the inputs are meant to be mended. A plan's key tells whether its own raster is as it was.
+    has_ended = last_delivery(folder) is not None
+    is_same_job = recorded[0] == job.settings if has_ended else recorded == job
+    overwrite = overwrite or has_ended
     if len(journal) and not is_same_job and (resume or not overwrite):
         raise AqeError(
             f"{folder} holds a stopped run that had other rasters, options or another model. "
@@ -85,6 +117,7 @@ def _prepare(db: sqlite3.Connection, folder: Path, job: str, resume: bool, overw
     if len(journal) and not (resume or overwrite):
         raise AqeError(f"{folder} holds a stopped run. Pass --resume to go on with it, or --overwrite to start again.")
     if not (resume and is_same_job):
-        db.executescript("DELETE FROM findings; DELETE FROM job;")
-        db.execute("INSERT INTO job VALUES (?)", (job,))
+        (folder / _DELIVERED).unlink(missing_ok=True)
+        db.executescript("DELETE FROM findings; DROP TABLE job; CREATE TABLE job (settings TEXT, inputs TEXT);")
+        db.execute("INSERT INTO job VALUES (?, ?)", job)
     return journal

@@ -100,7 +100,7 @@ class SceneResults:
     def detections(self, on_progress: Callable[[float], None] = lambda share: None) -> Iterator[Array]:
         """Yield arrays of final detections, on the scene's grid, of the classes and in the area asked for."""
         detector = self.plan.detector
-        labels = detector.model.card.labels_of(detector.options.classes or tuple(detector.model.card.names))
+        labels = detector.model.card.labels_asked(detector.options.classes)
         for found in merge_seams(self._collect(on_progress), detector.postprocessor):
             is_wanted = np.isin(found["label"], labels)
             if self.plan.area.area < self.scene.outline.area:
@@ -109,7 +109,7 @@ class SceneResults:
 
     def unsearched(self) -> dict[str, shapely.Geometry]:
         """Return, by reason, the ground of the scene that the model did not see."""
-        blank = shapely.union_all(shapely.box(*np.concatenate(self._blanks).T))
+        blank = shapely.union_all([*shapely.box(*np.concatenate(self._blanks).T), self.plan.skipped()])
         return {OUTSIDE_AREA: self.scene.outline - self.plan.area, NO_IMAGERY: blank & self.plan.area}
 
     def _collect(self, on_progress: Callable[[float], None]) -> Iterator[tuple[Tile, Array]]:

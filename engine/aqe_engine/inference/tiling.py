@@ -5,6 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from aqe_engine.geometry.boxes import Array
+
 CELL_PX = 32
 """The network's coarsest stride. Windows start on multiples of it, so every tiling sees the same cells."""
 
@@ -26,16 +30,36 @@ class Tile(NamedTuple):
     reduction: int
 
 
-def cut_tiles(bounds: Sequence[float], max_width: int, max_height: int, reduction: int = 1) -> list[Tile]:
-    """Return the fewest tiles that cover `(left, top, right, bottom)` of the full grid, row by row."""
+def cut_tiles(
+    bounds: Sequence[float], max_width: int, max_height: int, reduction: int = 1, data: Array | None = None
+) -> list[Tile]:
+    """Return the fewest tiles that cover `(left, top, right, bottom)` of the full grid, row by row.
+
+    With `data`, which are (n, 4) such bounds, only the tiles whose core meets one of them are returned.
+    """
     left, top, right, bottom = (edge / reduction for edge in bounds)
     tile_width, columns = _cut_axis(left, right, max_width)
     tile_height, rows = _cut_axis(top, bottom, max_height)
+    wanted = np.array([bounds]) if data is None else data
+    x_ranges = _spans_meeting(columns, wanted[:, ::2] / reduction)
+    y_ranges = _spans_meeting(rows, wanted[:, 1::2] / reduction)
+    places = {
+        (row, column)
+        for xs, ys in set(zip(x_ranges, y_ranges, strict=True))
+        for row in rows[ys.start : ys.stop]
+        for column in columns[xs.start : xs.stop]
+    }
     return [
         Tile(left, top, tile_width, tile_height, (x0, y0, x1, y1), reduction)
-        for top, y0, y1 in rows
-        for left, x0, x1 in columns
+        for (top, y0, y1), (left, x0, x1) in sorted(places)
     ]
+
+
+def _spans_meeting(spans: list[tuple[int, int, int]], intervals: Array) -> list[range]:
+    """Return, for each of (n, 2) intervals, the indices of the windows whose cores meet it."""
+    _, core_starts, core_ends = np.transpose(spans)
+    firsts = np.searchsorted(core_ends, intervals[:, 0], "right")
+    return list(map(range, firsts, np.searchsorted(core_starts, intervals[:, 1], "right")))
 
 
 def _cut_axis(low_px: float, high_px: float, max_px: int) -> tuple[int, list[tuple[int, int, int]]]:

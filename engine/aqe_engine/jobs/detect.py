@@ -12,16 +12,15 @@ import msgspec
 
 import aqe_engine
 from aqe_contract.addresses import redacted
-from aqe_contract.schema import NO_IMAGERY
 from aqe_engine.devices import STREAMS, choose_device
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.imagery.files import file_states
 from aqe_engine.imagery.listing import files_read, list_scenes
 from aqe_engine.inference.area import Area
-from aqe_engine.inference.journal import keep_journal
-from aqe_engine.inference.plan import TilePlan, open_for, plan_tiles
-from aqe_engine.inference.scheduling import SceneResults, run_plans, start_workers
-from aqe_engine.inference.tile_detector import TileDetector
+from aqe_engine.inference.journal import Job, keep_journal, note_delivery
+from aqe_engine.inference.passes import RasterPlan, RasterResults, plan_raster, run_rasters
+from aqe_engine.inference.plan import open_for
+from aqe_engine.inference.scheduling import start_workers
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
@@ -52,6 +51,7 @@ def detect_rasters(
     rasters = list_scenes(paths, report, outputs.mosaics)
     if not rasters:
         raise AqeError("There is no raster to search. Name at least one.")
+    outputs = outputs.for_resuming() if resume else outputs
     outputs.check(rasters, options.area)
     device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
     model = find_model(options.model, device)
@@ -70,17 +70,17 @@ def detect_rasters(
             raise error
         report.warning(str(error))
 
-    def plans() -> Iterator[TilePlan]:
+    def plans() -> Iterator[RasterPlan]:
         for raster in rasters:
             try:
-                scene = open_for(raster, model, options, report)
+                scene = open_for(raster, model, options, report, device="cpu" if scheduler else device)
                 area = asked.on_grid(scene) if asked else scene.outline
             except RasterError as error:
                 fail(error)
                 continue
             is_one_tile = len(rasters) == 1 and area.envelope.area <= options.tile_size**2
-            plan = plan_tiles(TileDetector(scene, model, options, device, 1 if is_one_tile else STREAMS), area)
-            if not plan.batches:
+            plan = plan_raster(scene, area, model, options, device, 1 if is_one_tile else STREAMS)
+            if not plan.passes:
                 scene.close()
                 report.note(f"{scene.name} lies outside the area.")
             yield plan
@@ -93,52 +93,54 @@ def detect_rasters(
         )
         sinks = stack.enter_context(outputs.open(model, options))
         workers = stack.enter_context(start_workers(device, scheduler, report))
-        for results in run_plans(plans(), workers, journal):
+        for results in run_rasters(plans(), workers, journal):
             try:
-                summary.counts += _deliver(results, sinks, report, places[results.scene.path], len(rasters))
+                counts = _deliver(results, sinks, options, report, places[results.plan.scene.path], len(rasters))
+                summary.counts.update({model.card.names[label]: count for label, count in counts.items()})
                 summary.searched += 1
             except RasterError as error:
                 fail(error)
         if not summary.searched:
             raise asked.missed() if asked and not summary.failures else AqeError("No raster could be searched.")
+        journal.has_failures = bool(summary.failures)
+    if summary.failures:
+        note_delivery(outputs.partial, outputs.states())
     return summary
 
 
-def _deliver(results: SceneResults, sinks: list[Sink], report: Reporter, index: int, total: int) -> Counter[str]:
-    """Hand one scene's boxes to the sinks, and count them."""
-    detector = results.plan.detector
+def _deliver(
+    results: RasterResults, sinks: list[Sink], options: Options, report: Reporter, index: int, total: int
+) -> Counter[int]:
+    """Hand one scene's boxes to the sinks, and count them by label."""
+    scene = results.plan.scene
     counts = Counter[int]()
     for sink in sinks:
-        sink.begin(results.scene)
+        sink.begin(scene)
     try:
-        for detections in results.detections(lambda share: report.progress("Detecting", index + share, total)):
-            counts.update(detections["label"][detections["score"] >= detector.options.min_score].tolist())
+        for detections, grid in results.detections(lambda share: report.progress("Detecting", index + share, total)):
+            counts.update(detections["label"][detections["score"] >= options.min_score].tolist())
             for sink in sinks:
-                sink.add(detections)
-        results.scene.check_unchanged()
+                sink.add(detections, grid)
+        scene.check_unchanged()
     except RasterError:
         for sink in sinks:
             sink.abandon()
         raise
     unsearched = results.unsearched()
-    if unsearched[NO_IMAGERY].area >= results.plan.area.area:
-        doubt = " If it should have, build its overviews again." if results.scene.has_overviews else ""
-        report.warning(f"{results.scene.name} has no imagery: every pixel is black or marked as no data.{doubt}")
+    if results.is_blank:
+        doubt = " If it should have, build its overviews again." if scene.has_overviews else ""
+        report.warning(f"{scene.name} has no imagery: every pixel is black or marked as no data.{doubt}")
     for sink in sinks:
         sink.end(unsearched)
-    return Counter({detector.model.card.names[label]: count for label, count in counts.items()})
+    return counts
 
 
-def _fingerprint(rasters: list[str], options: Options, model: Model, device: str) -> str:
+def _fingerprint(rasters: list[str], options: Options, model: Model, device: str) -> Job:
     """Digest everything that the findings depend on. An address may be signed afresh for a resumed run."""
     files = files_read(rasters, options.area)
-    facts = [
-        aqe_engine.__version__,
-        [*map(redacted, files)],
-        file_states(files),
-        options,
-        model.card,
-        model.hash,
-        device,
-    ]
+    settings = _digest([aqe_engine.__version__, options, model.card, model.hash, device])
+    return Job(settings, inputs=_digest([[*map(redacted, files)], file_states(files)]))
+
+
+def _digest(facts: object) -> str:
     return hashlib.sha256(json.dumps(msgspec.to_builtins(facts)).encode()).hexdigest()

@@ -1,19 +1,22 @@
 """`aqe view`: a raster as the model would see it."""
 
 import math
+from contextlib import ExitStack
 from pathlib import Path
 
 import rasterio
 from affine import Affine
 
 from aqe_engine.imagery.listing import files_read
+from aqe_engine.imagery.resolution import suited_gsd
+from aqe_engine.imagery.zones import zones
 from aqe_engine.inference.area import Area
 from aqe_engine.inference.plan import open_for
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
-from aqe_engine.outputs.pictures import MAX_SIDE_PX, check_picture_name, save_picture
+from aqe_engine.outputs.pictures import MAX_SIDE_PX, check_picture_name, read_picture, save_picture
 from aqe_engine.outputs.protection import check_output
-from aqe_engine.reporting import Reporter
+from aqe_engine.reporting import Reporter, Silence
 from aqe_engine.staging import staged
 
 
@@ -22,10 +25,18 @@ def write_view(raster: str, output: Path, options: Options, report: Reporter, *,
     check_picture_name(output)
     check_output(output, files_read([raster], options.area), overwrite=overwrite)
     asked = Area(options.area) if options.area else None
-    with open_for(raster, find_model(options.model), options, report) as scene:
+    model = find_model(options.model)
+    with ExitStack() as stack:
+        scene = stack.enter_context(open_for(raster, model, options, report))
         area = asked.on_grid(scene) if asked else scene.outline
         if asked and not area.area:
             raise asked.missed()
+        first, *others = zones(scene, area)
+        if first.sides_m and not others:
+            gsd_m = options.gsd or suited_gsd(scene.name, max(first.sides_m), model.card.gsd_m, Silence())
+            local = scene.at(gsd_m, sides_m=first.sides_m)
+            area = scene.moved_to(local, area)
+            scene = stack.enter_context(local)
         left, top, right, bottom = area.bounds
         reduction = math.ceil(max(right - left, bottom - top) / MAX_SIDE_PX)
         if reduction > 1:
@@ -33,7 +44,7 @@ def write_view(raster: str, output: Path, options: Options, report: Reporter, *,
                 f"The picture is {reduction} times smaller than what the model sees. --area shows a part whole."
             )
         x, y, width, height = (math.ceil(px / reduction) for px in (left, top, right - left, bottom - top))
-        pixels = scene.read(x, y, width, height, reduction)
+        pixels = read_picture(scene, x, y, width, height, reduction)
         if output.suffix.lower() in (".tif", ".tiff"):
             transform = scene.transform @ Affine.scale(reduction) @ Affine.translation(x, y)
             layout = (width, height, 3, scene.crs, transform, "uint8")

@@ -23,9 +23,11 @@ class ObjectClass(msgspec.Struct, frozen=True):
     round: bool = False
     length_m: tuple[Positive, Positive] | None = None
     confidence: tuple[Positive, float] = DEFAULT_SCALING
+    gsd_m: tuple[Positive, Positive] | None = None  # where retraining has recorded a range of its own
 
     def __post_init__(self) -> None:
         _check_rising(self.length_m, f"`length_m` of {self.name}")
+        _check_rising(self.gsd_m, f"`gsd_m` of {self.name}")
 
 
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -90,6 +92,18 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         if unknown := [name for name in names if class_key(name) not in labels]:
             raise AqeError(f"The model {self.name} has no class {unknown[0]!r}. It knows: {', '.join(self.names)}.")
         return [labels[class_key(name)] for name in names]
+
+    def labels_asked(self, names: tuple[str, ...] | None) -> list[int]:
+        """Return the indices of the named classes in the card's order; without names, of all."""
+        return sorted(set(self.labels_of(names))) if names else list(range(len(self.classes)))
+
+    def range_of(self, label: int) -> tuple[float, float] | None:
+        """Return the finest and the coarsest ground pixel at which a class was learnt."""
+        return self.classes[label].gsd_m or self.gsd_m
+
+    def is_unscaled(self, label: int) -> bool:
+        """Tell whether retraining learnt a class from pictures as they were, whatever their scale."""
+        return label >= len(self.classes) - sum(self.architecture.added) and not self.classes[label].gsd_m
 
 
 class _Versioned(msgspec.Struct):

@@ -3,13 +3,15 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.imagery.files import file_states
 from aqe_engine.imagery.listing import files_read
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.inference.journal import JOURNAL
+from aqe_engine.inference.journal import JOURNAL, FileState, last_delivery
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.outputs.dota import DotaSink, refuse_labels
@@ -17,7 +19,7 @@ from aqe_engine.outputs.pictures import PreviewSink, check_picture_name
 from aqe_engine.outputs.protection import check_output, refuse_existing
 from aqe_engine.outputs.sink import Sink
 from aqe_engine.outputs.vectors import check_can_hold, driver_for, holds_only_degrees, write_boxes
-from aqe_engine.staging import staged
+from aqe_engine.staging import sidecars, staged
 from aqe_engine.store.writer import ReviewWriter
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
@@ -44,6 +46,21 @@ class Outputs:
     @property
     def is_review(self) -> bool:
         return not self.dota and driver_for(self.path) == "GPKG"
+
+    def states(self) -> list[FileState]:
+        """Return the name, size and date of each file of the output."""
+        files = sorted(self.path.glob("*.txt")) if self.dota else [self.path, *sidecars(self.path)]
+        return file_states(str(file.resolve()) for file in files)
+
+    def for_resuming(self) -> Self:
+        """Return these outputs, free to replace what a run with failures left, unless someone has worked in that.
+
+        Merely opening a review can change its file, so there the protection of every overwrite decides.
+        """
+        delivered = last_delivery(self.partial)
+        if delivered is not None and (self.is_review or delivered == self.states()):
+            return replace(self, overwrite=True)
+        return self
 
     def check(self, rasters: list[str], area: str | None) -> None:
         """Raise, before any work is done, if the outputs cannot be written or would destroy something."""

@@ -47,16 +47,15 @@ class DotaSink(Sink):
         folder.mkdir()
 
     def begin(self, scene: Scene) -> None:
-        self._scene = scene
         path = _path_for(self._folder, scene.path)
         if path.exists():
             raise RasterError(f"{scene.name} and an earlier raster would both be written to {path.name}. Rename one.")
         path.touch()
         self._path = path
 
-    def add(self, detections: Array) -> None:
+    def add(self, detections: Array, grid: Scene) -> None:
         detections = detections[detections["score"] >= self._min_score]
-        points = self._scene.to_file_pixels(corners(detections["box"])).reshape(-1, 8)
+        points = grid.to_file_pixels(corners(detections["box"])).reshape(-1, 8)
         columns = (points, detections["label"], detections["score"], np.degrees(detections["sigma_rad"]))
         with self._path.open("a", encoding="utf-8", newline="\n") as file:
             for xy, label, score, sigma_deg in zip(*(column.tolist() for column in columns), strict=True):

@@ -15,6 +15,7 @@ from aqe_engine.staging import staged
 
 MAX_SIDE_PX = 4096
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
+_PIECE_PX = 4096
 _SUBPIXEL_BITS = 4
 _LEGEND_PX = 28
 _LEGEND_WIDTH_PX = 480
@@ -36,6 +37,23 @@ def check_picture_name(path: Path) -> None:
         raise AqeError(f"{path.name} does not end in a picture format, such as .png or .jpg.")
 
 
+def read_picture(scene: Scene, left: int, top: int, width: int, height: int, reduction: int) -> Array:
+    """Return what `Scene.read` does, without going over the ground where a sparse raster has no data."""
+    data = scene.data_bounds()
+    if data is None or reduction == 1:
+        return scene.read(left, top, width, height, reduction)
+    pixels = np.zeros((height, width, 3), np.uint8)
+    side = max(1, _PIECE_PX // reduction)
+    first, last = np.hsplit((data / reduction - (left, top) * 2) // side, 2)
+    limits = (width - 1) // side, (height - 1) // side
+    spans = np.unique(np.hstack([np.maximum(first, 0), np.minimum(last, limits)]).astype(int), axis=0).tolist()
+    pieces = {(y * side, x * side) for x0, y0, x1, y1 in spans for y in range(y0, y1 + 1) for x in range(x0, x1 + 1)}
+    for y, x in sorted(pieces):
+        piece = pixels[y : y + side, x : x + side]
+        piece[:] = scene.read(left + x, top + y, piece.shape[1], piece.shape[0], reduction)
+    return pixels
+
+
 def save_picture(rgb: Array, path: Path) -> None:
     # OpenCV cannot open every path on Windows, so Python does the writing.
     with staged(path) as stand_in:
@@ -51,12 +69,14 @@ class PreviewSink(Sink):
     def begin(self, scene: Scene) -> None:
         self._reduction = math.ceil(max(scene.width, scene.height) / MAX_SIDE_PX)
         width, height = (math.ceil(side / self._reduction) for side in (scene.width, scene.height))
-        self._picture = scene.read(0, 0, width, height, self._reduction)
+        self._scene = scene
+        self._picture = read_picture(scene, 0, 0, width, height, self._reduction)
 
-    def add(self, detections: Array) -> None:
+    def add(self, detections: Array, grid: Scene) -> None:
         detections = detections[detections["score"] >= self._min_score]
+        in_picture = corners(detections["box"]) * grid.scale_to(self._scene) / self._reduction
         # OpenCV counts from the centre of the first pixel.
-        points = ((corners(detections["box"]) / self._reduction - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+        points = ((in_picture - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
         step = np.searchsorted(_SIGMA_STEPS_DEG, np.degrees(detections["sigma_rad"]))
         step[self._is_round[detections["label"]] | np.isnan(detections["sigma_rad"])] = len(_LEGEND) - 1
         cv2.polylines(self._picture, list(points), True, (0, 0, 0), 2, cv2.LINE_AA, _SUBPIXEL_BITS)

@@ -17,8 +17,8 @@ class Sink(Protocol):
     def begin(self, scene: Scene) -> None:
         """Start a scene, or raise `RasterError` if this output cannot hold it."""
 
-    def add(self, detections: Array) -> None:
-        """Take final detections, on the scene's grid."""
+    def add(self, detections: Array, grid: Scene) -> None:
+        """Take final detections, on `grid`: the scene at the resolution at which they were found."""
 
     def end(self, unsearched: dict[str, shapely.Geometry]) -> None:
         """Finish the scene, given the ground that was not searched, by reason."""

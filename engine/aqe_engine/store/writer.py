@@ -56,12 +56,12 @@ class ReviewWriter:
         check_fits(scene, self._crs)
         self._run += 1
 
-    def add(self, detections: Array) -> None:
+    def add(self, detections: Array, grid: Scene) -> None:
         is_shown = detections["score"] >= self._options.min_score
         for layer, part in ((schema.DETECTIONS, detections[is_shown]), (schema.CANDIDATES, detections[~is_shown])):
             # Both layers share one count, so that a candidate keeps its number when it is accepted.
             fids = {"fid": self._last_fid + 1 + np.arange(len(part))}
-            self._append(layer, fids | box_columns(part, self._scene, self._model.card, self._crs))
+            self._append(layer, fids | box_columns(part, grid, self._model.card, self._crs))
             self._last_fid += len(part)
         self._waiting_boxes += len(detections)
         if self._waiting_boxes >= _BOXES_A_WRITE:

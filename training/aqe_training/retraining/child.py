@@ -1,6 +1,6 @@
 """The model that a retraining makes: which classes it corrects and adds, its card, and its first weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from msgspec.structs import replace
@@ -14,8 +14,10 @@ from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.weights import build_network, load_network
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.vocabulary import Vocabulary
-from aqe_training.output.card import length_limits_m, widen_limits
+from aqe_training.output.card import learnt_gsd_m, length_limits_m, widen_limits
 from aqe_training.sample import Sample
+
+_SHARED_SPREAD = 1.5  # new classes whose resolutions differ by less share a branch, and with it one search
 
 
 def classes_to_train(samples: Sequence[Sample], parent: Card, report: Reporter) -> list[str]:
@@ -45,10 +47,15 @@ def child_card(name: str, parent: Model, trained: Sequence[str], samples: Sequen
     """Return the parent's card with the classes and branches that `trained` needs. Its terms are inherited."""
     card = parent.card
     architecture = parent.card.architecture
-    new = [ObjectClass(each, length_m=length_limits_m(samples, each)) for each in trained if each not in card.names]
+    groups = _by_resolution(
+        ObjectClass(each, length_m=length_limits_m(samples, each), gsd_m=learnt_gsd_m(samples, each, card.gsd_m))
+        for each in trained
+        if each not in card.names
+    )
+    new = [each for group in groups for each in group]
     original = card.names[: len(card.names) - sum(architecture.added)]
     corrected = {*architecture.corrected, *(label for label, each in enumerate(original) if each in trained)}
-    added = (*architecture.added, len(new)) if new else architecture.added
+    added = (*architecture.added, *map(len, groups))
     return replace(
         card,
         name=name,
@@ -60,6 +67,21 @@ def child_card(name: str, parent: Model, trained: Sequence[str], samples: Sequen
         scored_on="",
         parent=Parent(card.name, parent.hash),
     )
+
+
+def _by_resolution(classes: Iterable[ObjectClass]) -> list[list[ObjectClass]]:
+    """Return the classes of each new branch. They all take the range of the finest among them."""
+
+    def coarsest_m(each: ObjectClass) -> float:
+        return each.gsd_m[1] if each.gsd_m else 0
+
+    groups: list[list[ObjectClass]] = []
+    for each in sorted(classes, key=coarsest_m):
+        if groups and coarsest_m(each) <= _SHARED_SPREAD * coarsest_m(groups[-1][0]):
+            groups[-1].append(replace(each, gsd_m=groups[-1][0].gsd_m))
+        else:
+            groups.append([each])
+    return groups
 
 
 def load_parent(parent: Model) -> DenseDetector:

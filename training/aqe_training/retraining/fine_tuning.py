@@ -19,7 +19,7 @@ from aqe_training.fitting.loop import FitError, fit
 from aqe_training.retraining.deadline import Budget, Deadline
 from aqe_training.retraining.objectives import BranchObjective, CorrectionObjective, NewClassObjective
 from aqe_training.retraining.samples import REJECTED, for_crops
-from aqe_training.sample import Sample
+from aqe_training.sample import Sample, as_searched
 
 _OPTIMISER = OptimiserConfig(rate=2e-3, warmup_steps=50, ema_steps=300)
 _CORRECTION_RATE = 3e-4
@@ -67,7 +67,8 @@ def branches_to_train(card: Card, parent: Card, names: Sequence[str], samples: S
         if trained := [each.name for each in classes if each.name in names]:
             is_new = labels.start >= len(parent.classes)
             own_card = replace(card, classes=(*classes, ObjectClass(REJECTED)))
-            branches.append(BranchData(branch, is_new, own_card, for_crops(samples, trained)))
+            own_samples = as_searched(for_crops(samples, trained), card, card.names.index(trained[0]))
+            branches.append(BranchData(branch, is_new, own_card, own_samples))
     return branches
 
 

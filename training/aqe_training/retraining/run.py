@@ -31,13 +31,18 @@ def retrain(
 ) -> Comparison:
     """Write the retrained model to `output`, whatever the verdict, and compare it with its parent."""
     parent_network = load_parent(parent)
-    samples, held_out = split(sets, parent)
+    samples, held_out = split(sets)
     names = classes_to_train(samples, parent.card, report)
     card = child_card(output.resolve().name, parent, names, samples)
     branches = branches_to_train(card, parent.card, names, samples)
     inheritance = Inheritance(parent, [each.name for each in branches]) if parent.onnx("int8").exists() else None
     decisions = count_decisions(samples)
     report.note(f"Learning {', '.join(names)} from {decisions:,} labelled or rejected boxes.")
+    for each in card.classes[len(parent.card.classes) :]:
+        if each.gsd_m:
+            report.note(
+                f"{each.name} is learnt, and will be looked for, at {each.gsd_m[0]} to {each.gsd_m[1]} m a pixel."
+            )
 
     compared = subsample(held_out, deadline.compared_pixels)
     if len(compared) < len(held_out):
@@ -53,8 +58,9 @@ def retrain(
 
     history = f"Retrained from {parent.card.name} on {decisions:,} decisions about {', '.join(names)}"
     card = replace(card, training=f"{history}, in {steps:,} steps.")
+    learnt_from = [sample for branch in branches for sample in branch.samples]
     with staged(output) as folder:
-        model = write_model(child, card, folder, samples, report, inheritance)
+        model = write_model(child, card, folder, learnt_from, report, inheritance)
         new = evaluate(model, compared, options, report)
         card = replace(model.card, scores=new.scores(), scored_on=scored_on(new, "the data that it was retrained on"))
         write_card(card, folder / CARD)

@@ -11,15 +11,8 @@ import shapely
 from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners, from_polygons
-from aqe_engine.imagery.resolution import suited_gsd
-from aqe_engine.imagery.view import View
-from aqe_engine.inference.plan import open_for
-from aqe_engine.models.folder import Model
-from aqe_engine.options import Options
-from aqe_engine.reporting import Silence
-from aqe_training.labels.picture import own_grid
 from aqe_training.labels.split import hold_out
-from aqe_training.sample import Checked, LabelSet, Sample
+from aqe_training.sample import Checked, LabelSet, Sample, measured
 
 _MIN_DECISIONS = 5
 
@@ -27,7 +20,7 @@ REJECTED = ""
 """The class of the stand-in boxes that draw crops to rejections. No real class can have this name."""
 
 
-def split(sets: Sequence[LabelSet], parent: Model) -> tuple[list[Sample], list[Sample]]:
+def split(sets: Sequence[LabelSet]) -> tuple[list[Sample], list[Sample]]:
     """Return samples to learn from and samples to evaluate on: each set's own `val`, and whole places of the others."""
     declared = [sample for each in sets for sample in each.val]
     barred = {Path(sample.path).resolve() for sample in declared}
@@ -39,8 +32,7 @@ def split(sets: Sequence[LabelSet], parent: Model) -> tuple[list[Sample], list[S
         )
     train, held_out = hold_out([sample for each, sample in usable if not each.val])
     train += [sample for each, sample in usable if each.val]
-    views = {path: _view_for(parent, path) for path in {each.path for each in train if each.gsd_m and not each.view}}
-    return [_in_view(sample, views.get(sample.path)) for sample in train], declared + held_out
+    return measured(train), declared + held_out
 
 
 def subsample(held_out: Sequence[Sample], pixels: float) -> list[Sample]:
@@ -77,32 +69,5 @@ def _narrowed(sample: Sample, keys: set[str]) -> Sample:
         names=np.concatenate([sample.names[is_own], np.full(len(spots), REJECTED)]),
         difficult=np.concatenate([sample.difficult[is_own], np.zeros(len(spots), bool)]),
         checked=tuple(each for each in checked if each.classes),
-        outlines=None,
-    )
-
-
-def _view_for(model: Model, path: str) -> View | None:
-    """Return how `aqe detect` will show a raster to the model, or None, without decoding it, if not resampled."""
-    with own_grid(path) as grid:
-        own_m = grid.view.gsd_m
-    if not own_m or suited_gsd(path, own_m, model.card.gsd_m, Silence()) == own_m:
-        return None
-    with open_for(path, model, Options(), Silence()) as scene:
-        return scene.view
-
-
-def _in_view(sample: Sample, view: View | None) -> Sample:
-    """Return a sample at the resolution of `view`, unless it has a view of its own."""
-    if sample.view or not (view and view.gsd_m and sample.gsd_m):
-        return sample
-    scale = sample.gsd_m / view.gsd_m
-    left, top, width, height = (round(edge * scale) for edge in sample.window)
-    return dataclasses.replace(
-        sample,
-        view=view,
-        window=(left, top, width, height),
-        boxes=sample.boxes * (scale, scale, scale, scale, 1),
-        checked=tuple(Checked(shapely.transform(area, lambda xy: xy * scale), names) for area, names in sample.checked),
-        gsd_m=view.gsd_m,
         outlines=None,
     )
