@@ -31,7 +31,7 @@ _TRIED_PX = 4096  # the side of the picture's middle that is tried
 _COMPARED_PX = 2048  # and of the part of that which is also searched as it is, to confirm a finding
 _SMALLEST_TRIAL_PX = 48
 _SURE_SCORE = 0.5  # a box is evidence by as much as it scores over this
-_ENOUGH_TO_MEASURE = 0.15
+_ENOUGH_TO_MEASURE = 0.3
 _ENOUGH_WITHOUT_SIZES = 1.0
 _FAR_FINER = 2.5  # times, than the model's finest resolution
 
