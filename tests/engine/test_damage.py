@@ -11,6 +11,7 @@ from affine import Affine
 from aqe_engine.errors import RasterError
 from aqe_engine.inference.scheduling import SceneResults
 from aqe_engine.store import writer
+from aqe_engine.store.reader import query
 from support.command import aqe, fails, succeeds
 from support.matching import layer
 from support.places import SAMPLE
@@ -101,6 +102,8 @@ def test_boxes_already_written_are_withdrawn_when_their_raster_fails(tmp_path, m
     monkeypatch.setattr(writer, "_BOXES_A_WRITE", 1)
     assert "1 of 2" in fails("detect", *rasters, "-o", tmp_path / "a.gpkg", "--candidate-score", 0.1)
     assert [set(layer(tmp_path / "a.gpkg", name).run) for name in ("detections", "candidates", "runs")] == [{2}] * 3
+    numbers = query(tmp_path / "a.gpkg", "SELECT fid FROM detections UNION ALL SELECT fid FROM candidates")
+    assert len(set(numbers)) == len(numbers)
 
 
 @pytest.mark.parametrize(("output", "limit_bytes"), [("a.gpkg", 2000), ("a.gpkg", 150_000), ("a.kml", None)])

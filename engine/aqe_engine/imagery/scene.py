@@ -205,7 +205,8 @@ class Scene:
         """In the dataset's pixels, so that they hold on every grid."""
         with self._source() as source:
             windows = data_windows(source.file)
-            if windows is None or windows == [Window(0, 0, source.file.width, source.file.height)]:
+            is_turned = not source.crs and source.dataset is not source.file  # by its EXIF, unlike its blocks
+            if is_turned or windows is None or windows == [Window(0, 0, source.file.width, source.file.height)]:
                 return None
         left, top, width, height = np.reshape([window.flatten() for window in windows], (-1, 4)).T
         corners = np.transpose([(x, y) for x in (left, left + width) for y in (top, top + height)], (2, 0, 1))

@@ -59,10 +59,9 @@ class ReviewWriter:
     def add(self, detections: Array, grid: Scene) -> None:
         is_shown = detections["score"] >= self._options.min_score
         for layer, part in ((schema.DETECTIONS, detections[is_shown]), (schema.CANDIDATES, detections[~is_shown])):
-            # Both layers share one count, so that a candidate keeps its number when it is accepted.
-            fids = {"fid": self._last_fid + 1 + np.arange(len(part))}
-            self._append(layer, fids | box_columns(part, grid, self._model.card, self._crs))
-            self._last_fid += len(part)
+            # pyogrio appends by position, so the fields must come in the schema's order.
+            columns = dict.fromkeys(schema.BOX_COLUMNS, np.zeros(len(part)))
+            self._append(layer, columns | box_columns(part, grid, self._model.card, self._crs))
         self._waiting_boxes += len(detections)
         if self._waiting_boxes >= _BOXES_A_WRITE:
             self._flush()
@@ -96,9 +95,7 @@ class ReviewWriter:
 
     def _declare_layers(self) -> None:
         no_text = np.zeros(0, object)
-        boxes = {"fid": np.zeros(0, np.int64), "geom": no_text} | {
-            field.name: np.zeros(0, _DTYPES[field.type]) for field in schema.BOX_FIELDS
-        }
+        boxes = {"geom": no_text} | {field.name: np.zeros(0, _DTYPES[field.type]) for field in schema.BOX_FIELDS}
         self._append(schema.DETECTIONS, boxes)
         self._append(schema.CANDIDATES, boxes)
         self._append(schema.ORIGINALS, boxes | {"detection": np.zeros(0, np.int64)})
@@ -110,9 +107,26 @@ class ReviewWriter:
         run = np.full(len(next(iter(columns.values()))), self._run, np.int32)
         self._waiting.setdefault(layer, []).append(columns | {"run": run})
 
+    def _numbered(self, layer: str, boxes: int) -> Columns:
+        """Give some boxes the next numbers, and return the column that it takes, if any.
+
+        Both layers of boxes share one count, so that a candidate keeps its number when it is accepted.
+        """
+        last = self._last_fid
+        self._last_fid += boxes
+        if layer not in self._written:
+            return {"fid": last + 1 + np.arange(boxes)}
+        # pyogrio takes no numbers when it appends, so SQLite is told where to count from.
+        with closing(sqlite3.connect(self._path)) as db, db:
+            db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (layer,))
+            db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (layer, last))
+        return {}
+
     def _flush(self) -> None:
         for layer, parts in self._waiting.items():
             columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            if layer in (schema.DETECTIONS, schema.CANDIDATES):
+                columns |= self._numbered(layer, len(columns["geom"]))
             geometry = columns.pop("geom", None)
             geometry_type = "MultiPolygon" if layer == schema.UNSEARCHED else "Polygon"
             pyogrio.raw.write(

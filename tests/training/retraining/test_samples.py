@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-import rasterio
 import shapely
-from affine import Affine
 from msgspec.structs import replace
 
 from aqe_engine.models.card import ObjectClass
@@ -53,31 +51,17 @@ def test_size_limits_widen_to_the_new_labels():
 
 def test_a_picture_that_one_set_holds_out_is_not_learnt_from_another():
     declared = LabelSet([sample(["ship"] * 5, path="a.tif")], [sample(["ship"], path="b.tif")], ("ship",))
-    train, held_out = split([declared, LabelSet([sample(["ship"], path="b.tif")], [], ("ship",))], FAST)
+    train, held_out = split([declared, LabelSet([sample(["ship"], path="b.tif")], [], ("ship",))])
     assert ([each.path for each in train], [each.path for each in held_out]) == (["a.tif"], ["b.tif"])
 
 
 def test_five_boxes_are_enough_though_one_is_held_out():
-    train, held_out = split([LabelSet([sample(["ship"], path=f"{n}.tif") for n in range(5)], [], ("ship",))], FAST)
+    train, held_out = split([LabelSet([sample(["ship"], path=f"{n}.tif") for n in range(5)], [], ("ship",))])
     assert (len(train), len(held_out)) == (4, 1)
 
 
 @pytest.mark.parametrize("checked", range(5))
 def test_a_new_classs_only_checked_place_is_learnt_from(checked):
     samples = [sample(["buoy"], ["buoy"] * (n == checked), path=f"{n}.tif") for n in range(5)]
-    train, held_out = split([LabelSet(samples, [], ("buoy",))], FAST)
+    train, held_out = split([LabelSet(samples, [], ("buoy",))])
     assert (classes_to_train(train, FAST.card, Reporter()), len(held_out)) == (["buoy"], 1)
-
-
-def test_fine_imagery_is_learnt_at_the_resolution_that_detection_will_read(tmp_path):
-    pixels = np.full((3, 200, 200), 140, np.uint8)
-    pixels[:, 50:70, 80:120] = 250
-    grid = {"crs": "EPSG:32631", "transform": Affine(0.05, 0, 500_000, 0, -0.05, 5_000_000)}
-    with rasterio.open(tmp_path / "a.tif", "w", width=200, height=200, count=3, dtype="uint8", **grid) as file:
-        file.write(pixels)
-    parent = Model(FAST.folder, replace(FAST.card, gsd_m=(0.2, 0.2)))
-    fine = sample(["ship"] * 5, ["ship"], path=file.name, gsd_m=0.05)
-    (seen,), _ = split([LabelSet([fine], [], ("ship",))], parent)
-    rows, columns = np.nonzero(seen.pixels()[..., 0] > 195)
-    assert seen.boxes[0] == pytest.approx([columns.mean() + 0.5, rows.mean() + 0.5, 10, 5, 0], abs=0.6)
-    assert seen.checked[0].area.bounds == pytest.approx((0, 0, 50, 50))

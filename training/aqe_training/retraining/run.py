@@ -23,7 +23,7 @@ from aqe_training.retraining.deadline import Budget, Deadline
 from aqe_training.retraining.fine_tuning import branches_to_train, fine_tune
 from aqe_training.retraining.samples import count_decisions, split, subsample
 from aqe_training.retraining.verdict import Comparison, compare
-from aqe_training.sample import LabelSet
+from aqe_training.sample import LabelSet, measured
 
 
 def retrain(
@@ -32,6 +32,7 @@ def retrain(
     """Write the retrained model to `output`, whatever the verdict, and compare it with its parent."""
     parent_network = load_parent(parent)
     samples, held_out = split(sets)
+    samples = measured(samples)
     names = classes_to_train(samples, parent.card, report)
     card = child_card(output.resolve().name, parent, names, samples)
     branches = branches_to_train(card, parent.card, names, samples)

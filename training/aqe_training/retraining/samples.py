@@ -12,7 +12,7 @@ from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import corners, from_polygons
 from aqe_training.labels.split import hold_out
-from aqe_training.sample import Checked, LabelSet, Sample, measured
+from aqe_training.sample import Checked, LabelSet, Sample
 
 _MIN_DECISIONS = 5
 
@@ -32,7 +32,7 @@ def split(sets: Sequence[LabelSet]) -> tuple[list[Sample], list[Sample]]:
         )
     train, held_out = hold_out([sample for each, sample in usable if not each.val])
     train += [sample for each, sample in usable if each.val]
-    return measured(train), declared + held_out
+    return train, declared + held_out
 
 
 def subsample(held_out: Sequence[Sample], pixels: float) -> list[Sample]:
