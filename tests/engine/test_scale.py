@@ -8,15 +8,18 @@ import numpy as np
 import pyproj
 import pytest
 import rasterio
+import shapely
 from affine import Affine
 from PIL import Image
 
 import aqe_engine
+from aqe_engine.geometry.ground import on_ground
 from aqe_engine.imagery.camera import camera_gsd
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.inference import scale
 from aqe_engine.inference.passes import plan_raster
 from aqe_engine.inference.plan import open_for
+from aqe_engine.inference.tiling import CELL_PX
 from aqe_engine.models.card import Architecture, Card, ObjectClass
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
@@ -138,30 +141,51 @@ def test_a_bare_drone_frame_is_measured_by_its_cars(tmp_path):
     assert 4 <= (layer(tmp_path / "a.gpkg")["class"] == "small-vehicle").sum() <= 6
 
 
-@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:3857"])
-def test_a_raster_of_many_latitudes_finds_at_each_what_a_raster_of_that_place_does(crs, tmp_path):
-    ground = sample().in_bytes()
+def write_latitudes(folder, crs):
+    """Write a mosaic with the sample at three latitudes, true to scale at each, and return it and its parts."""
     to_crs = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform
-    side = 0.5 / (111_320 if crs == "EPSG:4326" else 1)
+    is_degrees = crs == "EPSG:4326"
+    side = 0.3 / (111_320 if is_degrees else 1)
     left, top = to_crs(10, 62)
     grid = Affine(side, 0, left, 0, -side, top)
     parts = []
     for latitude in (60, 30, 2):
-        row = round((~grid @ to_crs(10, latitude))[1])
+        row = round((~grid @ to_crs(10, latitude))[1] / CELL_PX) * CELL_PX  # so that the model's cells fall alike
         stretch = 1 / math.cos(math.radians(latitude))
-        values = cv2.resize(ground.values[0], None, fx=stretch, fy=1 if crs == "EPSG:4326" else stretch)[None]
-        parts.append(
-            (Ground(values, grid @ Affine.translation(0, row), crs).write(tmp_path / f"{latitude}.tif"), 0, row)
+        values = cv2.resize(
+            sample().in_bytes().values[0], None, fx=stretch * 1.6, fy=1.6 * (1 if is_degrees else stretch)
         )
-    path = write_mosaic(tmp_path / "a.vrt", (1200, row + 1000), parts, grid, crs)
-    succeeds("detect", path, "-o", tmp_path / "a.gpkg", "--min-score", 0.1)
+        part = Ground(values[None], grid @ Affine.translation(0, row), crs).write(folder / f"{latitude}.tif")
+        parts.append((part, 0, row))
+    return write_mosaic(folder / "a.vrt", (1920, row + 960), parts, grid, crs), [part for part, _, _ in parts]
 
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:3857"])
+def test_a_raster_of_many_latitudes_is_read_on_square_pixels_at_each(crs, tmp_path):
+    path, parts = write_latitudes(tmp_path, crs)
+    model = find_model("fast")
+    with open_for(str(path), model, Options(gsd=0.3), Silence()) as scene:
+        passes = plan_raster(scene, scene.outline, model, Options(gsd=0.3), "cpu").passes
+    for part in parts:
+        with rasterio.open(part) as file:
+            place = file.xy(400, 400)
+        (grid,) = [
+            each.detector.scene.transform
+            for each in passes
+            if each.area.contains(shapely.Point(~each.detector.scene.transform @ place))
+        ]
+        sides = on_ground(crs, np.array([place]), np.array([[(grid.a, 0), (0, grid.e)]]))
+        assert np.linalg.norm(sides[0], axis=1) == pytest.approx([0.3, 0.3], rel=0.02)
+
+
+def test_a_raster_of_many_latitudes_finds_at_each_what_a_raster_of_that_place_does(tmp_path):
+    path, parts = write_latitudes(tmp_path, "EPSG:4326")
+    succeeds("detect", path, "-o", tmp_path / "a.gpkg")
     found = layer(tmp_path / "a.gpkg")
-    for part, _, _ in parts:
-        alone = aqe_engine.detect(part, min_score=0.1)
-        west, south, east, north = alone.total_bounds
-        here = found.cx[west:east, south:north]
-        assert len(here) == pytest.approx(len(alone), rel=0.15)  # the model's cells fall differently
-        assert here.length_m.median() == pytest.approx(alone.length_m.median(), rel=0.1)
     (blank,) = layer(tmp_path / "a.gpkg", "unsearched").geometry
-    assert not found[found.score > 0.4].representative_point().within(blank).any()
+    for part in parts:
+        alone = aqe_engine.detect(part)
+        with rasterio.open(part) as file:
+            ground = shapely.box(*file.bounds)
+        assert found.intersects(ground).sum() == pytest.approx(len(alone), rel=0.03, abs=3)
+        assert (blank & ground).area < 0.05 * ground.area
