@@ -21,6 +21,8 @@ FOLDER = ROOT / "tests" / "fixtures" / "model-v1"
 def is_within(stored, read):
     if isinstance(stored, dict):
         return all(key in read and is_within(value, read[key]) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(read) and all(map(is_within, stored, read))
     return stored == read
 
 
