@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 import rasterio
-from PIL import Image
+from PIL import Image, ImageOps
 from rasterio.features import rasterize
 
 from aqe_engine.errors import AqeError
@@ -182,12 +182,26 @@ def test_a_bad_folder_is_explained(tmp_path, files, message):
         read_labels(lay_out(tmp_path, files), Silence())
 
 
-def test_a_picture_that_tools_turn_differently_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("orientation", "frame", "states_size"),
+    [*((n, "shown", False) for n in range(2, 9)), (6, "shown", True), (6, "stored", True), (8, "stored", False)],
+)
+def test_labels_lie_on_a_picture_that_exif_turns(tmp_path, orientation, frame, states_size):
+    stored = Image.new("L", (160, 80))
+    stored.paste(255, (104, 8, 144, 24))
     exif = Image.Exif()
-    exif[0x0112] = 3
-    Image.new("RGB", (20, 20)).save(tmp_path / "a.jpg", exif=exif)
-    with pytest.raises(AqeError, match="EXIF rotation"):
-        read_labels(lay_out(tmp_path, {"a.txt": SHIP}), Silence())
+    exif[0x0112] = orientation
+    stored.save(tmp_path / "a.jpg", exif=exif, quality=100)
+    with Image.open(tmp_path / "a.jpg") as saved:
+        seen = stored if frame == "stored" else ImageOps.exif_transpose(saved)
+    left, top, right, bottom = seen.point(lambda value: 255 * (value > 128)).getbbox()
+    size = f'width="{seen.width}" height="{seen.height}"' if states_size else ""
+    box = f'<box label="ship" xtl="{left}" ytl="{top}" xbr="{right}" ybr="{bottom}"/>'
+    (tmp_path / "x.xml").write_text(f'<annotations><image name="a.jpg" {size}>{box}</image></annotations>')
+    (sample,) = read_labels(tmp_path, Silence()).train
+    rows, columns = np.nonzero(sample.pixels()[..., 0] > 128)
+    bright = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    assert [*sample.outlines[0].min(0), *sample.outlines[0].max(0)] == pytest.approx(bright)
 
 
 @pytest.mark.parametrize(

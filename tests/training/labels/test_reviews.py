@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import rasterio.shutil
 import shapely
+from affine import Affine
 
 from aqe_engine.errors import AqeError
 from aqe_engine.reporting import Reporter, Silence
@@ -188,6 +189,18 @@ def test_a_layer_lies_on_any_raster_that_can_be_searched(raster, tmp_path, name,
     layer = write_layer(tmp_path / "x.gpkg", [A], label=["boat"])
     for path in (layer, tmp_path):
         assert_boxes(boxes_on_scene(read(path)), [("boat", A)])
+
+
+def test_a_layer_lies_on_overlapping_tiles_as_on_one_scene(raster, tmp_path):
+    with rasterio.open(raster) as file:
+        values = file.read()
+    raster.unlink()
+    for left in (0, 350):
+        tile = Ground(values[..., left : left + 450])
+        tile.write(tmp_path / f"tile{left}.tif", transform=HALF_METRE @ Affine.translation(left, 0))
+    samples = read(write_layer(tmp_path / "x.geojson", [A, B, C], label=["boat"] * 3))
+    assert_boxes(boxes_on_scene(samples), [("boat", box) for box in (A, B, C)])
+    assert all(each.pixels().any() for each in samples)
 
 
 def test_a_layers_raster_can_be_named(raster, tmp_path):

@@ -1,7 +1,11 @@
 """Any polygon layer, with the rasters that lie under it."""
 
+import atexit
+import shutil
+import tempfile
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +16,10 @@ from aqe_contract.schema import EXAMPLE_STATUSES, STATUSES
 from aqe_engine.errors import AqeError, RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_on_earth
-from aqe_engine.imagery.listing import RASTER_SUFFIXES
+from aqe_engine.imagery.folders import rasters_in
+from aqe_engine.imagery.listing import list_scenes
 from aqe_engine.imagery.scene import Scene
-from aqe_engine.reporting import Reporter
+from aqe_engine.reporting import Reporter, Silence
 from aqe_engine.store.reader import query
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 from aqe_training.labels.annotation import is_set
@@ -33,43 +38,46 @@ from aqe_training.sample import Checked, Sample
 
 _NAME_FIELDS = ("class", "classname", "label", "category", "labelname", "categoryname")
 _NUMBER_FIELDS = ("classid", "classvalue", "classcode", "cls", "labelid", "categoryid", "typeid")
-_NOT_IMAGERY = (".ovr", ".msk", ".aux", ".rrd", ".hdr", ".txt", ".csv", ".xml", ".json", ".geojson", ".kml", ".pdf")
 
 
 class Rasters:
-    """The rasters that the user named, or else those in and under a folder. Each is opened once."""
+    """The rasters that the user has named, and those in and under a folder. Each is opened once."""
 
     def __init__(self, folder: Path, named: Sequence[str]) -> None:
         self.folder = folder
-        self._named = [_grid(name) for name in named]
+        self._named = named
 
     def beside(self, layer: Path) -> list[Scene]:
         """Return the rasters named as the layer's file is or, without any, all that have a CRS."""
-        if self._named:
-            return self._named
-        namesakes = _opened([path for path in self._paths if path.stem.casefold() == layer.stem.casefold()], True)
-        return namesakes or self._placed
+        return [_grid(path) for path in self._paths if path.stem.casefold() == layer.stem.casefold()] or self._placed
+
+    @cached_property
+    def named(self) -> list[Scene]:
+        return list(map(_grid, list_scenes(self._named, Silence(), _mosaics()))) if self._named else []
 
     @cached_property
     def _paths(self) -> list[Path]:
-        return [path for path in files_under(self.folder) if path.suffix.lower() not in _NOT_IMAGERY]
+        paths = []
+        for folder in sorted({file.parent for file in files_under(self.folder)}):
+            with suppress(AqeError):  # it holds no raster
+                paths += rasters_in(folder, Silence())
+        return paths
 
     @cached_property
     def _placed(self) -> list[Scene]:
-        # If a damaged raster was the one meant, its polygons are reported as lying on no raster.
-        return [scene for scene in _opened(self._paths, False) if scene.crs]
+        scenes = []
+        for name in list_scenes(self._paths, Silence(), _mosaics()):
+            with suppress(RasterError):  # if it was the one meant, its polygons are reported as lying on no raster
+                scenes.append(_grid(name))
+        return [scene for scene in scenes if scene.crs]
 
 
-def _opened(paths: list[Path], must_be_sound: bool) -> list[Scene]:
-    """Return whichever of some files GDAL reads as rasters."""
-    scenes = []
-    for path in paths:
-        try:
-            scenes.append(_grid(path))
-        except RasterError:
-            if must_be_sound and path.suffix.lower() in RASTER_SUFFIXES:
-                raise
-    return scenes
+@cache
+def _mosaics() -> Path:
+    """Return a folder for the VRTs that join tiles. Samples read through them for as long as the process lives."""
+    folder = tempfile.mkdtemp(prefix="aqe-mosaics-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def holds_only_rasters(path: Path) -> bool:
@@ -93,7 +101,8 @@ def read_layers(path: Path, rasters: Rasters, class_field: str | None, report: R
 
     samples = []
     homes = np.full(len(names), "", object)
-    for scene in rasters.beside(path):
+    named = [scene for scene in rasters.named if _placed(features, is_label, scene)[1].any()]
+    for scene in named or rasters.beside(path):
         boxes, is_inside = _placed(features, is_label, scene)
         if rivals := set(homes[is_inside]) - {""}:
             raise AqeError(f"{path.name} lies on both {min(rivals)} and {scene.name}. Name it as its raster is named.")

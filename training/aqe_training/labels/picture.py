@@ -40,12 +40,11 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
     """Return an image that is fully labelled for the vocabulary's classes."""
     source = Source(str(image), None)
     with own_grid(image, source) as scene:
-        if source.file.driver == "JPEG" and source.file.tags().get("EXIF_Orientation", "1") not in ("0", "1"):
-            raise AqeError(
-                f"{image} has an EXIF rotation, which some labelling tools apply and others do not. "
-                "Save it again the way up that it was labelled."
-            )
-        outlines = _in_file_pixels(annotation, image, (source.file.width, source.file.height))
+        if _was_labelled_as_stored(annotation, source):
+            stored = _in_file_pixels(annotation, image, (source.file.width, source.file.height))
+            outlines = np.stack(~source.transform @ (stored[..., 0], -stored[..., 1]), -1)
+        else:
+            outlines = _in_file_pixels(annotation, image, source.size)
         if source.crs:
             outlines = _on_grid(outlines, scene)
     boxes = from_corners(outlines)
@@ -66,6 +65,17 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
         outlines=outlines[has_area],
     )
     return [whole] if scene.width * scene.height <= _MAX_PIXELS else cut(whole, _WINDOW_PX)
+
+
+def _was_labelled_as_stored(annotation: Annotation, source: Source) -> bool:
+    """Most tools turn a picture as its EXIF says. One that did not shows it by the size, or by boxes beyond an edge."""
+    stored = (source.file.width, source.file.height)
+    if stored == source.size or annotation.is_relative:
+        return False
+    if annotation.size:
+        return annotation.size == stored
+    centres = np.array([np.reshape(shape.points, (-1, 2)).mean(0) for shape in annotation.shapes]).reshape(-1, 2)
+    return bool((centres > source.size).any() and (centres <= stored).all())
 
 
 def _in_file_pixels(annotation: Annotation, image: Path, size: tuple[int, int]) -> Array:
