@@ -31,6 +31,10 @@ from aqe_plugin.wording import describe_progress
 Values = dict[str, Any]
 
 
+class UnreadableRaster(Refusal):
+    """The engine could not begin on its raster."""
+
+
 class EngineAlgorithm(QgsProcessingAlgorithm):
     """A subclass's docstring is its help."""
 
@@ -148,7 +152,7 @@ class EngineAlgorithm(QgsProcessingAlgorithm):
         task.send(self.arguments)
         task.wait(feedback.isCanceled)
         if not results:
-            raise Refusal(errors[-1])
+            raise (UnreadableRaster if task.could_not_read else Refusal)(errors[-1])
         return results[0]
 
 

@@ -14,6 +14,7 @@ from qgis.core import (
     QgsProcessingParameterFolderDestination,
     QgsProcessingParameterMultipleLayers,
     QgsProcessingParameterNumber,
+    QgsProcessingParameterString,
     QgsProcessingParameterVectorLayer,
 )
 
@@ -27,6 +28,14 @@ _POLYGONS = QgsProcessing.SourceType.TypeVectorPolygon
 def _folder_parameter() -> QgsProcessingParameterFile:
     folder = QgsProcessingParameterFile.Behavior.Folder
     return QgsProcessingParameterFile("FOLDER", "Folder of labelled images", folder, optional=True)
+
+
+def _class_field_parameter() -> QgsProcessingParameterString:
+    return QgsProcessingParameterString("CLASS_FIELD", "Class field, for polygons that are no review", optional=True)
+
+
+def _class_field_arguments(field: str) -> list[str]:
+    return ["--class-field", field] if field else []
 
 
 class Retrain(EngineAlgorithm):
@@ -43,6 +52,7 @@ class Retrain(EngineAlgorithm):
         number = QgsProcessingParameterNumber.Type.Double
         self.addParameter(QgsProcessingParameterMultipleLayers("REVIEWS", "Reviews", _POLYGONS, optional=True))
         self.addParameter(_folder_parameter())
+        self.addParameter(_class_field_parameter())
         self.add_model_parameter("Model to start from")
         self.addParameter(QgsProcessingParameterNumber("MINUTES", "Minutes", number, 10, False, 0.1))
         self.add_device_parameter()
@@ -60,6 +70,7 @@ class Retrain(EngineAlgorithm):
         return [
             *("retrain", *data, "-o", output, "--minutes", f"{minutes:g}"),
             *self.use_review_rasters(data, context),
+            *_class_field_arguments(self.parameterAsString(values, "CLASS_FIELD", context)),
             *self.model_arguments(values, context),
             *self.device_arguments(values, context),
         ]
@@ -82,6 +93,7 @@ class Evaluate(EngineAlgorithm):
     def initAlgorithm(self, configuration: Values | None = None) -> None:
         self.addParameter(QgsProcessingParameterVectorLayer("REVIEW", "Review", [_POLYGONS], optional=True))
         self.addParameter(_folder_parameter())
+        self.addParameter(_class_field_parameter())
         self.add_model_parameter("Model")
         self.add_device_parameter()
         self.add_float32_parameter()
@@ -98,6 +110,7 @@ class Evaluate(EngineAlgorithm):
         return [
             *("evaluate", data, "--report", self._report),
             *self.use_review_rasters([data], context),
+            *_class_field_arguments(self.parameterAsString(values, "CLASS_FIELD", context)),
             *self.model_arguments(values, context),
             *self.device_arguments(values, context),
         ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,20 @@ from qgis.gui import QgisInterface
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QApplication, QMenu, QPushButton, QVBoxLayout, QWidget
 
+from aqe_plugin.aqe_contract.addresses import redacted
 from aqe_plugin.dock.detect_form import WHOLE_LAYER, DetectForm
+from aqe_plugin.dock.imagery_choice import LAYER
 from aqe_plugin.dock.pending import PendingDetection, PendingPanel, pending_in_project
 from aqe_plugin.dock.selectors import detection_device_arguments
 from aqe_plugin.dock.task_panel import TaskPanel
 from aqe_plugin.engine_client.client import EngineClient
 from aqe_plugin.engine_client.environment import engine_python
-from aqe_plugin.engine_client.process import engine_command, shell_line
+from aqe_plugin.engine_client.process import EngineTask, engine_command, shell_line
 from aqe_plugin.errors import Refusal
-from aqe_plugin.inputs.detection import DetectionInput, filter_arguments, prepare_input
-from aqe_plugin.inputs.download import DownloadTask
-from aqe_plugin.inputs.rasters import has_secrets, is_online, layer_title
+from aqe_plugin.inputs.detection import DetectionInput, date_arguments, filter_arguments, prepare_input
+from aqe_plugin.inputs.rasters import gdal_name, has_secrets
 from aqe_plugin.inputs.sample import sample_layer
+from aqe_plugin.inputs.saving import SavingTask
 from aqe_plugin.paths import unused_path
 from aqe_plugin.review.core.review import read_runs
 from aqe_plugin.review.page import ReviewPage
@@ -63,7 +66,7 @@ class DetectPage(QWidget):
         self.pending.open_wanted.connect(lambda pending: review.go_to(Path(pending.output)))
         self.pending.discard_wanted.connect(self._discard)
         self.panel.busy_changed.connect(self._refresh)
-        self.form.raster.layerChanged.connect(self._refresh)
+        self.form.imagery.changed.connect(self._refresh)
         review.review_changed.connect(self._refresh)
         iface.currentLayerChanged.connect(self._follow_layer)
         iface.projectRead.connect(self._refresh)
@@ -83,43 +86,48 @@ class DetectPage(QWidget):
         layer = sample_layer()
         self._iface.setActiveLayer(layer)
         self._iface.zoomToActiveLayer()
+        self.form.imagery.kind.setCurrentIndex(LAYER)
         self.form.raster.setLayer(layer)
         self.form.area.setCurrentIndex(WHOLE_LAYER)
         self.detect()
 
     def preview(self) -> None:
         with self.panel.attempt():
-            layer = self.form.layer()
-            layer_id = layer.id()
-            title = f"{layer_title(layer)} as the model sees it"
+            imagery = self.form.imagery.chosen()
+            layer_id = imagery.layers[0].id() if imagery.layers else ""
+            title = f"{imagery.title} as the model sees it"
             output = Path(QgsProcessingUtils.generateTempFilename("preview.tif"))
+            options = self._options("view", output)
             prepared = self._prepare(output)
-            arguments = self._arguments("view", prepared, output)
 
             def show(_: dict[str, Any]) -> None:
                 _add_above(QgsRasterLayer(str(output), title), layer_id)
                 self.panel.status.say(f"Added the temporary layer “{title}”.")
 
             def draw() -> None:
-                self.panel.follow(self._engine.run(arguments, prepared.raster.credentials), "Drawing", show)
+                task = self._engine.run(_arguments("view", prepared, options), prepared.credentials)
+                self.panel.follow(task, "Drawing", show)
+                task.failed.connect(lambda message: self._hand_over(prepared, task, message, draw))
 
-            self._download(prepared, draw)
+            self._save_pixels(prepared, draw)
 
     def copy_command(self) -> None:
         with self.panel.attempt():
-            if is_online(self.form.layer()):
-                raise Refusal("A shell cannot read an online layer. Run once here, then choose the saved imagery.")
             output = self._fresh_output()
+            options = self._options("detect", output)
             prepared = self._prepare(output)
-            arguments = self._arguments("detect", prepared, output)
-            QApplication.clipboard().setText(shell_line(engine_command(engine_python(), arguments)))
+            if prepared.pixels:
+                prepared.remove_area_file()
+                raise Refusal("Only QGIS can read this imagery. Run once here, then choose the saved pixels.")
+            command = engine_command(engine_python(), _arguments("detect", prepared, options))
+            QApplication.clipboard().setText(shell_line(command))
             lines = [f"The command is on the clipboard. It writes {output}"]
             if output != self.form.review_path():
                 lines.append("Then merge that from the Review page's menu.")
-            if has_secrets(prepared.raster.arguments[0]):
+            if any(map(has_secrets, prepared.rasters)):
                 lines.append("The raster's login or signature is left out: put it back into the address.")
-            if prepared.raster.credentials:
-                lines.append(f"First set these variables in the shell: {', '.join(prepared.raster.credentials)}.")
+            if prepared.credentials:
+                lines.append(f"First set these variables in the shell: {', '.join(prepared.credentials)}.")
             self.panel.status.say("\n".join(lines))
 
     def _leave_project(self) -> None:
@@ -140,37 +148,57 @@ class DetectPage(QWidget):
         return unused_path(review.parent, f"{review.stem}-run", ".gpkg") if review.exists() else review
 
     def _prepare(self, output: Path) -> DetectionInput:
-        return prepare_input(self.form.layer(), self.form.geometry_to_search(), self.form.gsd_m(), output)
+        return prepare_input(self.form.imagery.chosen(), self.form.area_to_search(), self.form.gsd_m(), output)
 
-    def _arguments(self, command: str, prepared: DetectionInput, output: Path) -> list[str]:
-        arguments = [command, *prepared.raster.arguments, "-o", str(output), "--model", self._engine.model["path"]]
-        if command != "new":
-            arguments += prepared.area_arguments
+    def _options(self, command: str, output: Path) -> list[str]:
+        if command != "detect" and self.form.imagery.chosen().only_layer is None:
+            raise Refusal("This takes one layer. Choose one, or run a search first and choose the mosaic that it adds.")
+        options = ["-o", str(output), "--model", self._engine.model["path"]]
+        if command != "view":
+            options += date_arguments(self.form.date.text())
         if command == "detect":
-            arguments += filter_arguments(self.form.min_score.value(), ",".join(self.form.classes.checkedItems()))
-            arguments += detection_device_arguments()
-        return arguments
+            options += filter_arguments(self.form.min_score.value(), ",".join(self.form.classes.checkedItems()))
+            options += detection_device_arguments()
+        return options
 
-    def _download(self, prepared: DetectionInput, then: Callable[[], None]) -> None:
-        if prepared.download is None or prepared.pixels is None:
+    def _save_pixels(self, prepared: DetectionInput, then: Callable[[], None]) -> None:
+        if not prepared.pixels:
             then()
             return
-        task = DownloadTask(self.form.layer(), prepared.download, prepared.pixels, self)
+        task = SavingTask(prepared.pixels, self)
         for stopped in (task.failed, task.cancelled):
             stopped.connect(lambda *_: prepared.remove_area_file())
-        self.panel.follow(task, "Downloading", lambda _: then())
+        task.succeeded.connect(lambda _: self.panel.notes.say("\n".join(prepared.notes)))
+        self.panel.follow(task, prepared.pixels[0].stage.capitalize(), lambda _: then())
+
+    def _hand_over(self, prepared: DetectionInput, task: EngineTask, message: str, again: Callable[[], None]) -> bool:
+        """After a failure, copy the pixels and start `again` if that may help."""
+        if not (task.could_not_read and prepared.hand_over(message)):
+            return False
+        self.panel.clear()
+        self._save_pixels(prepared, again)
+        return True
 
     def _start(self, command: str) -> None:
-        layer = self.form.layer()
+        imagery = self.form.imagery.chosen()
         review = self.form.review_path()
         output = self._fresh_output()
         if review.exists():
             # Refuses a file that is not a review now, and not after the search.
             read_runs(review)
+        options = self._options(command, output)
         prepared = self._prepare(output)
-        arguments = self._arguments(command, prepared, output)
-        pending = PendingDetection.of(arguments, layer, output, review, prepared.area_file)
-        self._download(prepared, lambda: self._launch(pending, arguments, prepared.raster.credentials))
+        # The layers may be gone by the time that their pixels are saved.
+        planned = PendingDetection.of(
+            _arguments(command, prepared, options), imagery.layers, output, review, prepared.area_file
+        )
+
+        def launch() -> None:
+            arguments = _arguments(command, prepared, options)
+            pending = planned.running(arguments)
+            self._launch(pending, arguments, prepared.credentials, partial(self._hand_over, prepared, again=launch))
+
+        self._save_pixels(prepared, launch)
 
     def _continue(self, pending: PendingDetection) -> None:
         with self.panel.attempt():
@@ -186,12 +214,22 @@ class DetectPage(QWidget):
             pending.discard()
         self._refresh()
 
-    def _launch(self, pending: PendingDetection, arguments: list[str], credentials: dict[str, str]) -> None:
+    def _launch(
+        self,
+        pending: PendingDetection,
+        arguments: list[str],
+        credentials: dict[str, str],
+        recover: Callable[[EngineTask, str], bool] = lambda task, message: False,
+    ) -> None:
+        def tidy_up() -> None:
+            if not pending.can_continue:
+                pending.forget()
+
         task = self._engine.run(arguments, credentials)
         pending.remember()
-        for stopped in (task.failed, task.cancelled):
-            stopped.connect(lambda *_: None if pending.can_continue else pending.forget())
+        task.cancelled.connect(tidy_up)
         self.panel.follow(task, "Starting", lambda result: self._conclude(pending, result))
+        task.failed.connect(lambda message: recover(task, message) or tidy_up())
 
     def _conclude(self, pending: PendingDetection, result: dict[str, Any]) -> None:
         self._deliver(pending)
@@ -203,12 +241,12 @@ class DetectPage(QWidget):
             self.review_wanted.emit()
 
     def _deliver(self, pending: PendingDetection) -> None:
-        raster = pending.layer()
-        if raster is not None:
-            raster.setCustomProperty(REVIEW_PROPERTY, pending.review)
-        if raster is not None and is_online(raster):
-            # The review then shows the saved pixels, which are what the model saw.
-            raster = None
+        layers = pending.layers()
+        for layer in layers:
+            layer.setCustomProperty(REVIEW_PROPERTY, pending.review)
+        # Otherwise the review shows what the model saw: the saved pixels, or the mosaic.
+        is_own_file = len(pending.layer_keys) == len(layers) == 1 and layers[0].providerType() == "gdal"
+        raster = layers[0] if is_own_file and redacted(gdal_name(layers[0])) in pending.arguments else None
         try:
             self._review.receive(Path(pending.review), Path(pending.output), raster)
         except Refusal as refusal:
@@ -221,7 +259,9 @@ class DetectPage(QWidget):
         self.form.setEnabled(idle)
         self.form.set_open_review(self._review.path)
         self._buttons.setVisible(idle)
-        self.sample_button.setVisible(idle and self.form.raster.currentLayer() is None)
+        self.sample_button.setVisible(
+            idle and self.form.imagery.kind.currentIndex() == LAYER and not self.form.raster.count()
+        )
         self.review_button.setVisible(idle and self._review.path is not None)
         waiting = None
         for pending in pending_in_project() if idle else []:
@@ -230,6 +270,11 @@ class DetectPage(QWidget):
             else:
                 waiting = pending
         self.pending.offer(waiting)
+
+
+def _arguments(command: str, prepared: DetectionInput, options: list[str]) -> list[str]:
+    area = [] if command == "new" else prepared.area_arguments
+    return [command, *prepared.rasters, *prepared.options, *area, *options]
 
 
 def _add_above(layer: QgsRasterLayer, other_id: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from qgis.core import QgsMapLayer, QgsProject, QgsRasterLayer, QgsSettings
@@ -14,7 +14,7 @@ from qgis.PyQt.QtWidgets import QVBoxLayout, QWidget
 
 from aqe_plugin.aqe_contract.addresses import file_name, redacted
 from aqe_plugin.errors import Refusal
-from aqe_plugin.inputs.rasters import credentials_of, find_layer, gdal_name, has_secrets
+from aqe_plugin.inputs.rasters import find_layer, gdal_name, has_secrets, shared_credentials
 from aqe_plugin.paths import partial_folder
 from aqe_plugin.review.core.training_labels import is_untouched
 from aqe_plugin.widgets import Text, button, row
@@ -28,28 +28,36 @@ class PendingDetection:
     """It holds no secret: a raster that needs one is taken from the project again."""
 
     arguments: list[str]
-    """The command, the raster, and then the options."""
-    needs_layer: bool
+    """The command, the rasters, and then the options."""
+    secret_rasters: list[str]
+    """Those of the arguments whose login or signature is in their layer."""
     output: str
     """`review` itself, or a fresh file to be merged into it."""
     review: str
     area_file: str | None
     project: str
-    layer_key: str
+    layer_keys: list[str]
 
     @classmethod
     def of(
-        cls, arguments: list[str], layer: QgsRasterLayer, output: Path, review: Path, area_file: Path | None
+        cls, arguments: list[str], layers: list[QgsRasterLayer], output: Path, review: Path, area_file: Path | None
     ) -> PendingDetection:
+        secret = [
+            gdal_name(layer) for layer in layers if layer.providerType() == "gdal" and has_secrets(layer.source())
+        ]
         return cls(
             arguments=[redacted(argument) for argument in arguments],
-            needs_layer=layer.providerType() == "gdal" and has_secrets(layer.source()),
+            secret_rasters=[redacted(name) for name in secret if name in arguments],
             output=str(output),
             review=str(review),
             area_file=str(area_file) if area_file else None,
             project=QgsProject.instance().fileName(),
-            layer_key=_layer_key(layer),
+            layer_keys=list(map(_layer_key, layers)),
         )
+
+    def running(self, arguments: list[str]) -> PendingDetection:
+        """Return the same detection with other arguments, as when a copy has taken its raster's place."""
+        return replace(self, arguments=[redacted(argument) for argument in arguments])
 
     @property
     def awaits_merge(self) -> bool:
@@ -60,19 +68,17 @@ class PendingDetection:
     def can_continue(self) -> bool:
         return partial_folder(Path(self.output)).is_dir() or self.awaits_merge
 
-    def layer(self) -> QgsRasterLayer | None:
-        project = QgsProject.instance()
-        return next((layer for layer in project.mapLayers().values() if _layer_key(layer) == self.layer_key), None)
+    def layers(self) -> list[QgsRasterLayer]:
+        return [layer for layer in QgsProject.instance().mapLayers().values() if _layer_key(layer) in self.layer_keys]
 
     def command(self) -> tuple[list[str], dict[str, str]]:
-        """Return the engine's arguments, whole again, and the raster's credentials."""
-        if not self.needs_layer:
-            return self.arguments, {}
-        command, raster, *options = self.arguments
-        layer = self.layer() or find_layer(raster, QgsProject.instance())
-        if layer is None:
-            raise Refusal(f"Add {file_name(raster)} to the project again, as its login or signature is never stored.")
-        return [command, gdal_name(layer), *options], credentials_of(layer)
+        """Return the engine's arguments, whole again, and the rasters' credentials."""
+        layers = {redacted(gdal_name(layer)): layer for layer in self.layers() if layer.providerType() == "gdal"}
+        found = {name: layers.get(name) or find_layer(name, QgsProject.instance()) for name in self.secret_rasters}
+        if lost := [file_name(name) for name, layer in found.items() if layer is None]:
+            raise Refusal(f"Add {lost[0]} to the project again, as its login or signature is never stored.")
+        arguments = [gdal_name(found[word]) if word in found else word for word in self.arguments]
+        return arguments, shared_credentials(found.values())
 
     def remember(self) -> None:
         _store([*self._others(), self])
@@ -90,13 +96,13 @@ class PendingDetection:
         self.forget()
 
     def _others(self) -> list[PendingDetection]:
-        return [other for other in _stored() if other != self]
+        return [other for other in _stored() if other.output != self.output]
 
 
 def pending_in_project() -> list[PendingDetection]:
     """The oldest first. A project that has been saved under a new name is known by its layer."""
     project = QgsProject.instance().fileName()
-    return [pending for pending in _stored() if pending.project == project or pending.layer()]
+    return [pending for pending in _stored() if pending.project == project or pending.layers()]
 
 
 def _stored() -> list[PendingDetection]:

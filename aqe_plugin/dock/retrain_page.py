@@ -54,7 +54,7 @@ class RetrainPage(QWidget):
         self.data = TrainingDataList()
         self.add_review_button = button("Add reviews…", self._choose_reviews)
         self.add_folder_button = button("Add a folder…", self._choose_folder)
-        self.add_folder_button.setToolTip("Images with labels: DOTA, YOLO-OBB, CVAT and others")
+        self.add_folder_button.setToolTip("Images with labels: DOTA, YOLO, COCO, CVAT, ArcGIS chips and others")
         self._unchecked: dict[str, Path] = {}
         self.advice = banner(AMBER)
         self.sweep_button = button("Check some ground for it", self._ask_for_sweep, "/mActionArrowRight.svg")

@@ -23,7 +23,7 @@ _POWERSHELL_QUOTE = re.compile("['\u2018-\u201b]")
 # The engine's messages name its options; these say where the same is in QGIS.
 _REMEDIES = {
     error_codes.DEVICE_FAILED: "In QGIS, set Device to CPU: it is on the Detect page, and in each algorithm's dialog.",
-    error_codes.NEEDS_RASTER: "In QGIS, add that raster to the project and try again.",
+    error_codes.NEEDS_RASTER: "In QGIS, add that raster to the project, or open the review and click Locate.",
     error_codes.NEEDS_TORCH: "In the panel, that is Models → Engine set-up → Add PyTorch.",
 }
 
@@ -139,6 +139,13 @@ class EngineTask(ProcessTask):
     def __init__(self, python: str, parent: QObject | None = None, credentials: dict[str, str] | None = None) -> None:
         super().__init__(engine_command(python, ["standby"]), child_variables() | (credentials or {}), parent)
         self._errors: list[str] = []
+        self._error_code = ""
+        self._has_begun = False
+
+    @property
+    def could_not_read(self) -> bool:
+        """Whether it failed on its raster before it had searched any of it."""
+        return self._error_code == error_codes.BAD_RASTER and not self._has_begun
 
     def send(self, arguments: list[str]) -> None:
         """They go by standard input, so a signed address is not in the system's list of processes."""
@@ -154,13 +161,15 @@ class EngineTask(ProcessTask):
         kind = event["event"]
         message = redacted(event.get("message", ""))
         if kind == "progress":
+            self._has_begun |= event["done"] > 0
             self.progressed.emit(event)
         elif kind == "note":
             self.noted.emit(message)
         elif kind == "warning":
             self.warned.emit(message)
         elif kind == "error":
-            remedy = _REMEDIES.get(event.get("code", error_codes.FAILED), "")
+            self._error_code = event.get("code", error_codes.FAILED)
+            remedy = _REMEDIES.get(self._error_code, "")
             self._errors.append(f"{message} {remedy}".strip())
         elif kind == "result":
             # The files are whole by now, and Python takes a while longer to exit.

@@ -1,64 +1,95 @@
-"""A detection as the analyst describes it: the raster, the area and the classes, as arguments and files."""
+"""A detection as the analyst describes it: the imagery, the area and the classes, as arguments and files."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import datetime
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from qgis.core import (
-    QgsCoordinateReferenceSystem,
-    QgsCoordinateTransform,
-    QgsCoordinateTransformContext,
-    QgsCsException,
-    QgsFeature,
-    QgsFields,
-    QgsGeometry,
-    QgsRasterLayer,
-    QgsVectorFileWriter,
-)
+from qgis.core import QgsCoordinateTransformContext, QgsFeature, QgsFields, QgsRasterLayer, QgsVectorFileWriter
 
 from aqe_plugin.errors import Refusal
 from aqe_plugin.inputs.download import DEFAULT_GSD_M, Download, plan_download
-from aqe_plugin.inputs.rasters import RasterArguments, is_online, layer_title, raster_arguments
+from aqe_plugin.inputs.handover import Handover, needs_handover
+from aqe_plugin.inputs.imagery import Imagery, SearchArea
+from aqe_plugin.inputs.rasters import (
+    gdal_name,
+    is_online,
+    is_remote,
+    layer_title,
+    reading_arguments,
+    shared_credentials,
+)
+from aqe_plugin.inputs.saving import Pixels
 from aqe_plugin.paths import unused_path
-from aqe_plugin.shapes import polygons, reprojected, union
 
 DEFAULT_MIN_SCORE = 0.3
 
 
 @dataclass
 class DetectionInput:
-    """Where to look. For an online layer, `download` is to be fetched into `pixels` before the engine starts."""
+    """Where to look. `pixels` are to be saved before the engine starts, and `rasters` names their files."""
 
-    raster: RasterArguments
-    download: Download | None = None
-    pixels: Path | None = None
+    rasters: list[str] = field(default_factory=list)
+    options: list[str] = field(default_factory=list)
+    credentials: dict[str, str] = field(default_factory=dict)
+    pixels: list[Pixels] = field(default_factory=list)
     area_file: Path | None = None
+    stand_in: Handover | None = None
+    """A copy to search if the engine turns out to be unable to read the one raster."""
 
     @property
     def area_arguments(self) -> list[str]:
         return ["--area", str(self.area_file)] if self.area_file else []
+
+    @property
+    def notes(self) -> list[str]:
+        copies = (each for each in self.pixels if isinstance(each, Handover))
+        return [f"The engine cannot read “{copy.title}”, so QGIS copies it to {copy.path.name}." for copy in copies]
+
+    def add(self, pixels: Pixels) -> None:
+        self.pixels.append(pixels)
+        self.rasters.append(str(pixels.path))
+
+    def hand_over(self, complaint: str) -> bool:
+        """Put the stand-in in the place of the raster that the engine complained of. Return False if there is none."""
+        if self.stand_in is None:
+            return False
+        self.stand_in.if_unreadable = complaint
+        self.rasters.clear()
+        self.add(self.stand_in)
+        self.stand_in = None
+        return True
 
     def remove_area_file(self) -> None:
         if self.area_file:
             self.area_file.unlink(missing_ok=True)
 
 
-def prepare_input(layer: QgsRasterLayer, area: QgsGeometry | None, gsd_m: float | None, output: Path) -> DetectionInput:
+def prepare_input(imagery: Imagery, area: SearchArea | None, gsd_m: float | None, output: Path) -> DetectionInput:
     """The files go beside `output`. With no `gsd_m`, the resolution is the one that suits the model."""
-    if is_online(layer):
-        pixels = unused_path(output.parent, f"{output.stem}-imagery", ".tif")
-        download = plan_download(layer, area, gsd_m or DEFAULT_GSD_M)
-        prepared = DetectionInput(RasterArguments([str(pixels)]), download, pixels)
+    imagery = imagery.opened()
+    layer = imagery.only_layer
+    if layer and is_online(layer):
+        grid = plan_download(layer, area.on(layer) if area else None, gsd_m or DEFAULT_GSD_M)
+        prepared = DetectionInput()
+        prepared.add(Download(layer, grid, _pixels_path(output)))
     else:
-        prepared = DetectionInput(raster_arguments(layer))
-        if gsd_m:
-            prepared.raster.arguments.extend(["--gsd", str(gsd_m)])
+        prepared = DetectionInput([str(imagery.folder)]) if imagery.folder else _of_layers(imagery, area, output)
+        prepared.options += ["--gsd", str(gsd_m)] if gsd_m else []
     output.parent.mkdir(parents=True, exist_ok=True)
     if area is not None:
         prepared.area_file = unused_path(output.parent, f"{output.stem}-area", ".gpkg")
-        _write_area(area, layer.crs(), prepared.area_file)
+        _write_area(area, prepared.area_file)
     return prepared
+
+
+def date_arguments(text: str) -> list[str]:
+    """Refuse a wrong date now, and not after a download. Without one, the engine takes the file's."""
+    try:
+        return ["--date", datetime.date.fromisoformat(text.strip()).isoformat()] if text.strip() else []
+    except ValueError as error:
+        raise Refusal(f"The date must be a year, month and day, such as 2026-03-31, not “{text}”.") from error
 
 
 def filter_arguments(min_score: float, classes: str) -> list[str]:
@@ -67,36 +98,52 @@ def filter_arguments(min_score: float, classes: str) -> list[str]:
     return scores + (["--classes", classes] if classes else [])
 
 
-def area_on(layer: QgsRasterLayer, shapes: list[QgsGeometry], crs: QgsCoordinateReferenceSystem) -> QgsGeometry:
-    """The part of `shapes`, which are in `crs`, that lies on the layer."""
-    title = layer_title(layer)
-    area = union(shapes)
-    if area.area() <= 0:
-        raise Refusal("There are no polygons to search in. Draw or select some, or choose another area.")
-    if crs.isValid() and layer.crs().isValid() and crs != layer.crs():
-        try:
-            if not is_online(layer):
-                # A view of the whole world has no place in a local projection, so it is cut down first.
-                back = QgsCoordinateTransform(layer.crs(), crs, layer.transformContext())
-                area = area.intersection(QgsGeometry.fromRect(back.transformBoundingBox(layer.extent())))
-            area = reprojected(area, crs, layer.crs())
-        except QgsCsException as error:
-            raise Refusal(f"The area has no place in the CRS of “{title}”. Choose a smaller one.") from error
-    area = area.makeValid().intersection(QgsGeometry.fromRect(layer.extent()))
-    parts = polygons(area)
-    if not parts:
-        raise Refusal(f"The area lies outside “{title}”. Move the map to the imagery, or choose another area.")
-    return QgsGeometry.collectGeometry(parts)
+def _of_layers(imagery: Imagery, area: SearchArea | None, output: Path) -> DetectionInput:
+    layers = imagery.layers
+    prepared = DetectionInput(options=_shared_options(layers))
+    for number, layer in enumerate(layers, 1):
+        part = area.on(layer) if area else None
+        if part is not None and part.isEmpty():
+            continue
+        if needs_handover(layer):
+            prepared.add(Handover(layer, part, _pixels_path(output, f"{number}-" if len(layers) > 1 else "")))
+            continue
+        prepared.rasters.append(gdal_name(layer))
+        # What a server fails to give the engine, it would fail to give QGIS too.
+        if imagery.only_layer and not is_remote(layer.source()):
+            prepared.stand_in = Handover(layer, part, _pixels_path(output))
+    if not prepared.rasters:
+        raise Refusal("The area lies outside the imagery. Move the map to it, or choose another area.")
+    prepared.credentials = shared_credentials([layer for layer in layers if not needs_handover(layer)])
+    return prepared
 
 
-def _write_area(area: QgsGeometry, crs: QgsCoordinateReferenceSystem, path: Path) -> None:
+def _shared_options(layers: list[QgsRasterLayer]) -> list[str]:
+    options = reading_arguments(layers[0])
+    for layer in layers:
+        if is_online(layer):
+            raise Refusal(f"“{layer_title(layer)}” is an online layer, which is searched on its own. Leave it out.")
+        if reading_arguments(layer) != options:
+            raise Refusal(
+                f"“{layer_title(layers[0])}” and “{layer_title(layer)}” are set to different bands or CRSs, and one "
+                "search takes one of each. Set them alike, or search them one at a time."
+            )
+    return options
+
+
+def _pixels_path(output: Path, prefix: str = "") -> Path:
+    # The stem is cut here so that `unused_path` does not cut off what tells several copies apart.
+    return unused_path(output.parent, f"{output.stem[:44]}-{prefix}imagery", ".tif")
+
+
+def _write_area(area: SearchArea, path: Path) -> None:
     options = QgsVectorFileWriter.SaveVectorOptions()
     options.driverName = "GPKG"
     options.layerName = "area"
     options.layerOptions = ["SPATIAL_INDEX=NO"]
     context = QgsCoordinateTransformContext()
-    writer = QgsVectorFileWriter.create(str(path), QgsFields(), area.wkbType(), crs, context, options)
+    writer = QgsVectorFileWriter.create(str(path), QgsFields(), area.geometry.wkbType(), area.crs, context, options)
     feature = QgsFeature()
-    feature.setGeometry(area)
+    feature.setGeometry(area.geometry)
     if writer.hasError() or not writer.addFeature(feature):
         raise Refusal(f"{path} could not be written: {writer.errorMessage()}. Save the result in another folder.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from qgis.core import (
+    Qgis,
     QgsApplication,
     QgsAuthMethodConfig,
     QgsCoordinateReferenceSystem,
@@ -17,9 +20,10 @@ from qgis.core import (
     QgsRasterLayer,
 )
 
-from aqe_plugin.aqe_contract.addresses import file_name, redacted
+from aqe_plugin.aqe_contract.addresses import file_name, locate, redacted
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.review import read_runs
+from aqe_plugin.review.store.records import RunRecord
 
 _QGIS_URI_PARTS = ("authcfg", "credentialOptions", "openOptions")
 
@@ -33,8 +37,13 @@ class RasterArguments:
 
 
 def is_online(layer: QgsRasterLayer) -> bool:
-    """XYZ, WMS and WMTS layers all have the provider `wms`."""
-    return layer.providerType() in ("wms", "arcgismapserver")
+    """XYZ, WMS and WMTS layers all have the provider `wms`. Any other that draws finished pictures is as they are."""
+    is_drawn = layer.isValid() and layer.dataProvider().dataType(1) == Qgis.DataType.ARGB32
+    return is_drawn or layer.providerType() in ("wms", "arcgismapserver")
+
+
+def is_remote(source: str) -> bool:
+    return bool(re.search(r"://|/vsi(?!zip|tar|gzip|7z|rar|mem|subfile)", source))
 
 
 def has_secrets(source: str) -> bool:
@@ -70,56 +79,66 @@ def credentials_of(layer: QgsRasterLayer) -> dict[str, str]:
     return credentials
 
 
-def raster_arguments(layer: QgsRasterLayer) -> RasterArguments:
-    """Return the raster, with the CRS and the bands that the analyst has set on its layer."""
+def shared_credentials(layers: Iterable[QgsRasterLayer], has_other_address: bool = False) -> dict[str, str]:
+    """One environment serves all the rasters, so a server would be sent the password that is meant for another."""
+    pairs = [(credentials_of(layer), layer.source()) for layer in layers]
+    sets = [credentials for credentials, source in pairs if credentials or "://" in source] + [{}] * has_other_address
+    if any(credentials != sets[0] for credentials in sets):
+        raise Refusal(
+            "These rasters need different logins, and one command can take only one. "
+            "Save the rasters as files under their own names, and put those in the project in their place."
+        )
+    return sets[0] if sets else {}
+
+
+def reading_arguments(layer: QgsRasterLayer) -> list[str]:
+    """Return the CRS and the bands that the analyst has set on a layer."""
     if not layer.isValid():
         raise Refusal(f"“{layer_title(layer)}” cannot be read. Repair its data source in the Layers panel.")
-    if layer.providerType() != "gdal":
-        raise Refusal(f"The engine cannot read “{layer_title(layer)}”. Save it as a GeoTIFF with Export → Save As.")
-    arguments = [gdal_name(layer)]
+    arguments = []
     crs = layer.crs()
     if crs.isValid() and crs != layer.dataProvider().crs():
         wkt = crs.toWkt(QgsCoordinateReferenceSystem.WktVariant.WKT_PREFERRED)
         arguments += ["--crs", crs.authid() if crs.authid().startswith("EPSG:") else wkt]
     if bands := _chosen_bands(layer):
         arguments += ["--bands", ",".join(map(str, bands))]
-    return RasterArguments(arguments, credentials_of(layer))
+    return arguments
 
 
 def find_layer(source: str, project: QgsProject) -> QgsRasterLayer | None:
-    """Return the project's layer of a raster whose name was stored without its secrets."""
-    return next((layer for layer in _gdal_layers(project) if redacted(gdal_name(layer)) == redacted(source)), None)
+    """Return the project's layer of a raster, whose name may have been stored without its secrets."""
+    return next((layer for layer in _gdal_layers(project) if _place(gdal_name(layer)) == _place(source)), None)
+
+
+def find_stand_in(source: str, project: QgsProject) -> QgsRasterLayer | None:
+    """Return the layer of a raster that is not a file at hand or, failing that, a layer of the same file name."""
+    namesakes = (layer for layer in _gdal_layers(project) if file_name(gdal_name(layer)) == file_name(source))
+    # Servers give many scenes one name, so only a copy on disk can stand in for an address.
+    fitting = (layer for layer in namesakes if not (is_remote(source) and is_remote(layer.source())))
+    return find_layer(source, project) or next(fitting, None)
+
+
+def file_of(run: RunRecord, review: Path) -> Path | None:
+    """Return the raster of a review's run, if it is on disk where the engine would look."""
+    place = locate(run.source, run.relative_source, review)
+    return Path(place).absolute() if os.path.exists(place) else None  # noqa: PTH110 (which no name is too long for)
 
 
 def review_rasters(reviews: Iterable[Path], project: QgsProject) -> RasterArguments:
     """Return `--raster` for each of the project's layers that a review names by an address, or has lost track of."""
-    arguments = []
-    credential_sets = []
-    for source in _sources_that_are_not_files(reviews):
-        namesakes = (layer for layer in _gdal_layers(project) if file_name(gdal_name(layer)) == file_name(source))
-        layer = find_layer(source, project) or next(namesakes, None)
-        name = gdal_name(layer) if layer else source
-        if layer:
-            arguments += ["--raster", name]
-        credentials = credentials_of(layer) if layer else {}
-        if credentials or "://" in name:
-            credential_sets.append(credentials)
-    # One environment serves all the rasters, so a server would be sent the password that is meant for another.
-    if any(credentials != credential_sets[0] for credentials in credential_sets):
-        raise Refusal(
-            "These rasters need different logins, and one command can take only one. "
-            "Save the rasters as files under their own names, and put those in the project in their place."
-        )
-    return RasterArguments(arguments, credential_sets[0] if credential_sets else {})
-
-
-def _sources_that_are_not_files(reviews: Iterable[Path]) -> list[str]:
     sources: set[str] = set()
     for review in reviews:
         with suppress(Refusal):  # other kinds of labels are for the engine to judge
-            recorded = {run.source for run in read_runs(review).values()}
-            sources.update(source for source in map(redacted, recorded) if not (review.parent / source).is_file())
-    return sorted(sources)
+            sources.update(run.source for run in read_runs(review).values() if not file_of(run, review))
+    found = {source: find_stand_in(source, project) for source in sorted(sources)}
+    layers = [layer for layer in found.values() if layer]
+    credentials = shared_credentials(layers, any("://" in source for source, layer in found.items() if not layer))
+    return RasterArguments([word for layer in layers for word in ("--raster", gdal_name(layer))], credentials)
+
+
+def _place(source: str) -> str:
+    """Return what a layer's source and a run's have in common when they name the same raster."""
+    return os.path.normcase(os.path.normpath(redacted(source).removeprefix("/vsicurl/")))
 
 
 def _gdal_layers(project: QgsProject) -> list[QgsRasterLayer]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from qgis.core import QgsProject, QgsRasterLayer
 from qgis.gui import QgisInterface
-from qgis.PyQt.QtCore import pyqtSignal
-from qgis.PyQt.QtWidgets import QAction, QVBoxLayout, QWidget
+from qgis.PyQt.QtCore import QTimer, pyqtSignal
+from qgis.PyQt.QtWidgets import QAction, QFileDialog, QVBoxLayout, QWidget
 
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.merge import merge
@@ -20,6 +20,7 @@ from aqe_plugin.review.gui.workbench import Workbench
 from aqe_plugin.review.layers import review_to_resume
 from aqe_plugin.review.qgis_edits import EditWatch
 from aqe_plugin.review.session import Session
+from aqe_plugin.review.store.records import RunRecord
 
 
 class ReviewPage(QWidget):
@@ -35,6 +36,7 @@ class ReviewPage(QWidget):
         self.reviews_menu = ReviewsMenu(lambda: self.path, self)
         self.reviews_menu.review_chosen.connect(self.go_to)
         self.reviews_menu.run_chosen.connect(self.merge)
+        self.reviews_menu.aboutToShow.connect(self._add_locate_action)
         self.open_action = self.reviews_menu.open_action
         self.export_action = QAction("Export…", self)
         self.export_action.triggered.connect(self.export_requested)
@@ -99,6 +101,7 @@ class ReviewPage(QWidget):
         session = Session(review)
         session.setParent(self)
         session.failed.connect(self._messages.warn)
+        session.rasters.on_missing = lambda text, run: self._messages.offer(text, "Locate…", partial(self._locate, run))
         self._edits.open_review = review
         self._edits.follow_project()
         if raster is not None:
@@ -126,6 +129,20 @@ class ReviewPage(QWidget):
         message = f"New boxes to review: {added:,}. Left out, as you have already decided there: {decided:,}."
         self._messages.report_success(message)
 
+    def _add_locate_action(self) -> None:
+        """For a raster that was located wrongly, or whose message was closed."""
+        if self.workbench:
+            run = self.workbench.session.rasters.run_at(self.workbench.view.centre())
+            self.reviews_menu.addAction("Locate its raster…", lambda: QTimer.singleShot(0, partial(self._locate, run)))
+
+    def _locate(self, run: RunRecord) -> None:
+        if self.workbench is None:
+            return
+        session = self.workbench.session
+        chosen, _ = QFileDialog.getOpenFileName(self, f"Locate {run.file_name}", str(session.review.path.parent))
+        if chosen and session.attempt(session.rasters.relocate, run, Path(chosen)) and self.open(session.review.path):
+            self.bring_into_view()
+
     def _resume(self) -> None:
         if path := review_to_resume():
             self.open(path)
@@ -138,6 +155,7 @@ class ReviewPage(QWidget):
     def _close(self) -> None:
         if workbench := self.workbench:
             self.workbench = None
+            self._messages.withdraw_offers()
             self._edits.open_review = None
             self.setFocusProxy(None)
             workbench.unload()

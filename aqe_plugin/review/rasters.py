@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from qgis.core import (
     QgsCoordinateReferenceSystem,
+    QgsCsException,
     QgsGeometry,
     QgsLayerTreeLayer,
     QgsPointXY,
@@ -13,10 +17,13 @@ from qgis.core import (
     QgsRasterLayer,
 )
 
-from aqe_plugin.aqe_contract.addresses import file_name, redacted
+from aqe_plugin.aqe_contract.schema import DETECTIONS, RUNS
 from aqe_plugin.errors import Refusal
+from aqe_plugin.inputs.rasters import file_of, find_layer, find_stand_in, is_remote
 from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.store.geopackage import from_blob
 from aqe_plugin.review.store.records import RunRecord
+from aqe_plugin.review.store.tables import writing
 from aqe_plugin.review.style import style_raster
 from aqe_plugin.shapes import reprojected
 
@@ -30,6 +37,7 @@ class RunRasters:
 
     def __init__(self, review: Review) -> None:
         self._review = review
+        self.on_missing: Callable[[str, RunRecord], None] = lambda message, run: None
         self._layer_ids: dict[str, str] = {}
         self._own_styles: dict[str, str] = {}
 
@@ -48,12 +56,29 @@ class RunRasters:
     def require(self, run: RunRecord) -> QgsRasterLayer:
         if layer := self.raster(run):
             return layer
-        if _is_address(run.source):
-            raise Refusal(
+        message = f"The raster {run.file_name} is missing. Locate it, or add it to the project."
+        if is_remote(run.source):
+            message = (
                 f"The raster {run.file_name} is at {run.source}, and a review keeps no password or signature. "
-                "Add it to the project again, or put a copy beside the review."
+                "Add it to the project again, or locate a copy."
             )
-        raise Refusal(f"The raster {run.file_name} is missing. Add it to the project, or put it beside the review.")
+        self.on_missing(message, run)
+        raise Refusal(message)
+
+    def relocate(self, run: RunRecord, chosen: Path) -> None:
+        """Record in the review where a run's raster is now, and where any other missing ones lie beside it."""
+        review = self._review
+        layer = _opened(chosen, run)
+        if not layer.isValid():
+            raise Refusal(f"QGIS cannot read {chosen.name} as a raster.")
+        if layer.bandCount() < max(run.bands) or not self._lies_under_boxes(layer, run):
+            raise Refusal(f"{chosen.name} has other bands or shows other ground than {run.file_name} did.")
+        with writing(review.path) as tables:
+            for row in list(tables.rows(RUNS)):
+                other = review.runs.get(row["run"], run)
+                place = chosen if other.source == run.source else chosen.with_name(other.file_name)
+                if other.source == run.source or (place.is_file() and not file_of(other, review.path)):
+                    tables.update(RUNS, row, {"relative_source": _way_to(place, review.path.parent)})
 
     def toggle_model_view(self, run: RunRecord) -> None:
         """Go between the analyst's own style and the model's view, which becomes a second style of the layer."""
@@ -71,8 +96,7 @@ class RunRasters:
 
     def footprint(self, run: RunRecord) -> QgsGeometry:
         """Return the raster's extent in the review's CRS."""
-        layer = self.require(run)
-        return reprojected(QgsGeometry.fromRect(layer.extent()), layer.crs(), self._review.ground.crs)
+        return self._extent(self.require(run))
 
     def run_at(self, point: QgsPointXY) -> RunRecord:
         """Return the latest run whose raster is on show at a point, or else the latest of all."""
@@ -83,37 +107,27 @@ class RunRasters:
     def _loaded(self, run: RunRecord) -> QgsRasterLayer | None:
         return QgsProject.instance().mapLayer(self._layer_ids.get(run.source, ""))
 
+    def _lies_under_boxes(self, layer: QgsRasterLayer, run: RunRecord) -> bool:
+        with self._review.read() as tables:
+            box = next(tables.rows(DETECTIONS, run=run.number), None)
+        with suppress(QgsCsException):
+            return box is None or self._extent(layer).intersects(from_blob(box["geom"]))
+        return False
+
+    def _extent(self, layer: QgsRasterLayer) -> QgsGeometry:
+        return reprojected(QgsGeometry.fromRect(layer.extent()), layer.crs(), self._review.ground.crs)
+
     def _find(self, run: RunRecord) -> QgsRasterLayer | None:
-        layers = QgsProject.instance().mapLayers().values()
-        rasters = {
-            _place(layer.source()): layer for layer in layers if isinstance(layer, QgsRasterLayer) and layer.isValid()
-        }
-        if _is_address(run.source):
-            if layer := rasters.get(_place(run.source)):
-                return layer
-            # Servers give many scenes one name, so only a copy on disk can stand in for an address.
-            rasters = {place: layer for place, layer in rasters.items() if not _is_address(place)}
-        else:
-            path = self._review.path.parent / run.source
-            layer = next((layer for place, layer in rasters.items() if Path(place) == path), None)
-            if layer or path.is_file():
-                return layer
-        return next((layer for place, layer in rasters.items() if file_name(place) == run.file_name), None)
+        path = file_of(run, self._review.path)
+        return (
+            find_layer(str(path), QgsProject.instance()) if path else find_stand_in(run.source, QgsProject.instance())
+        )
 
     def _load(self, run: RunRecord) -> QgsRasterLayer | None:
         # A review may come from anyone, so a source that is an address is not fetched unasked.
-        names = [run.file_name] if _is_address(run.source) else [run.source, run.file_name]
-        paths = (self._review.path.parent / name for name in names)
-        path = next((path for path in paths if path.is_file()), None)
-        if path is None:
+        path = file_of(run, self._review.path)
+        if path is None or not (layer := _opened(path, run)).isValid():
             return None
-        options = QgsRasterLayer.LayerOptions()
-        options.skipCrsValidation = True
-        layer = QgsRasterLayer(str(path), path.stem, "gdal", options)
-        if not layer.isValid():
-            return None
-        if run.crs:
-            layer.setCrs(QgsCoordinateReferenceSystem(run.crs))
         style_raster(layer, run)
         project = QgsProject.instance()
         project.addMapLayer(layer, False)
@@ -125,10 +139,16 @@ class RunRasters:
         return layer
 
 
-def _is_address(source: str) -> bool:
-    return "://" in source or source.startswith("/vsi")
+def _opened(path: Path, run: RunRecord) -> QgsRasterLayer:
+    options = QgsRasterLayer.LayerOptions()
+    options.skipCrsValidation = True
+    layer = QgsRasterLayer(str(path), path.stem, "gdal", options)
+    if run.crs:
+        layer.setCrs(QgsCoordinateReferenceSystem(run.crs))
+    return layer
 
 
-def _place(source: str) -> str:
-    """Return what a layer's source and a run's have in common when they name the same raster."""
-    return redacted(source).partition("|")[0].removeprefix("/vsicurl/")
+def _way_to(path: Path, folder: Path) -> str:
+    with suppress(ValueError):  # on Windows, no relative path leads to another drive
+        return Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix()
+    return path.as_posix()

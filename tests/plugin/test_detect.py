@@ -159,7 +159,7 @@ def test_preview_lies_on_the_imagery(dock, sample, project):
     (preview,) = project.mapLayersByName("rotterdam as the model sees it")
     assert project.layerTreeRoot().layerOrder() == [preview, sample]
     assert preview.extent().center().distance(sample.extent().center()) == pytest.approx(0, abs=1)
-    assert dock.detect.form.layer() is sample
+    assert dock.detect.form.raster.currentLayer() is sample
 
 
 def test_labelling_without_detecting_opens_an_empty_review(dock, sample):

@@ -57,7 +57,7 @@ def test_from_the_zip_to_exported_files(iface, canvas, installed, plugin_zip, ho
     wait_until(lambda: not workbench.queue.loading)
     press("A", "X", "Shift+E", "A", "X", "Ctrl+Z")
     screenshot("reviewing")
-    canvas.setCenter(dock.detect.form.layer().extent().center())
+    canvas.setCenter(dock.detect.form.raster.currentLayer().extent().center())
     press("N")
     centre = canvas.rect().center()
     click_map(centre + QPoint(60, 60), centre + QPoint(140, 80), centre + QPoint(130, 120))

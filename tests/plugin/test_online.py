@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import processing
@@ -5,10 +6,12 @@ import pytest
 from desktop import SAMPLE, click, screenshot, settle, wait_until
 from osgeo import gdal
 from panel import rows, run
-from qgis.core import QgsCoordinateTransform, QgsGeometry, QgsRasterLayer, QgsRectangle
+from qgis.core import QgsCoordinateTransform, QgsGeometry, QgsNetworkAccessManager, QgsRasterLayer, QgsRectangle
 from tile_server import HALF_WORLD_M, TileServer, tile_bounds
 
 from aqe_plugin.dock.detect_form import MAP_VIEW
+from aqe_plugin.inputs.download import Download, plan_download
+from aqe_plugin.inputs.saving import SavingTask
 
 
 @pytest.fixture
@@ -52,7 +55,7 @@ def test_online_imagery_is_searched_and_kept(dock, add_online, home, project, ki
     pixels = gdal.Open(str(kept))
     assert f"{pixels.RasterXSize:,} × {pixels.RasterYSize:,} px" in promised
     assert dock.detect.panel.warnings.text() == ""
-    assert form.layer() is layer
+    assert form.raster.currentLayer() is layer
 
     in_file = processing.run("aqe:detect", {"INPUT": str(SAMPLE), "OUTPUT": str(home / "file.gpkg")})["OUTPUT"]
     to_web = QgsCoordinateTransform(QgsRasterLayer(str(SAMPLE)).crs(), layer.crs(), project)
@@ -80,7 +83,71 @@ def test_a_server_that_sends_nothing_is_an_error(dock, add_online, server, home)
     click(dock.detect.run_button)
     wait_until(lambda: dock.detect.panel.task is None)
     assert "sent no imagery" in dock.detect.panel.error.text()
+    assert "HTTP 404" in dock.detect.panel.error.text()
     assert not list(home.iterdir())
+
+
+@pytest.fixture
+def download(server, project, home):
+    """Save the sample from a layer that is not on the map, so that every request is the download's."""
+
+    def save(kind):
+        layer = QgsRasterLayer(server.source(kind), kind, "wms")
+        scene = QgsRasterLayer(str(SAMPLE))
+        bounds = QgsCoordinateTransform(scene.crs(), layer.crs(), project).transformBoundingBox(scene.extent())
+        grid = plan_download(layer, QgsGeometry.fromRect(bounds), 0.5)
+        task = SavingTask([Download(layer, grid, home / "pixels.tif")], project)
+        said = []
+        for signal in (task.warned, task.failed, task.succeeded):
+            signal.connect(said.append)
+        return wait_until(lambda: said)[0] or ""
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "retry_after"), [("xyz", 429, ""), ("xyz", 429, "3"), ("wmts", 503, ""), ("wms", 429, "")]
+)
+def test_two_seconds_of_refusals_leave_nothing_blank(download, server, home, kind, status, retry_after):
+    asked = []
+
+    def refuse_for_a_while():
+        asked.append(time.monotonic())
+        return status if asked[-1] < asked[0] + 2 else None
+
+    server.status = refuse_for_a_while
+    server.retry_after = retry_after
+    assert download(kind) == ""
+    assert gdal.Open(str(home / "pixels.tif")).ReadAsArray()[3].all()
+    if retry_after:
+        assert min(when for when in asked if when > asked[0] + 2) >= asked[0] + 3
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "cause"),
+    [
+        (429, "3600", "limits the rate of requests (HTTP 429). Try again in 60 min"),
+        (503, "Fri, 31 Dec 2100 23:59:59 GMT", "overloaded (HTTP 503). Try again in"),
+        (500, "", "failing or overloaded (HTTP 500)"),
+        (403, "", "refuses access (HTTP 403)"),
+    ],
+)
+def test_a_lasting_refusal_is_named(download, server, home, monkeypatch, status, retry_after, cause):
+    monkeypatch.setattr("aqe_plugin.inputs.server._BACK_OFF_S", (0.01, 0.01))
+    server.status = lambda: status
+    server.retry_after = retry_after
+    assert cause in download("xyz")
+    assert not list(home.iterdir())
+
+
+def test_a_silent_server_is_given_up_after_qgis_timeout(download, server):
+    server.answering.clear()
+    usual_ms = QgsNetworkAccessManager.timeout()
+    QgsNetworkAccessManager.setTimeout(1000)
+    try:
+        assert "did not answer within 1 s" in download("xyz")
+    finally:
+        QgsNetworkAccessManager.setTimeout(usual_ms)
 
 
 def test_a_stalled_download_can_be_cancelled(dock, add_online, server, home):

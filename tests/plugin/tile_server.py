@@ -55,8 +55,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def picture(self, bounds, width, height):
         self.server.answering.wait()
-        if self.server.fails(bounds):
-            self.send_error(404)
+        if status := 404 if self.server.fails(bounds) else self.server.status():
+            with contextlib.suppress(ConnectionError):
+                self.send_response(status)
+                if self.server.retry_after:
+                    self.send_header("Retry-After", self.server.retry_after)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
             return
         options = {"outputBounds": bounds, "width": width, "height": height, "resampleAlg": "cubic"}
         warped = gdal.Warp("", self.server.scene, format="MEM", dstSRS="EPSG:3857", **options)
@@ -85,6 +90,8 @@ class TileServer(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}{self.prefix}"
         self.png = folder / "tile.png"
         self.fails = lambda bounds: False
+        self.status = lambda: None
+        self.retry_after = ""
         self.answering = threading.Event()
         self.answering.set()
         source = gdal.Open(str(SAMPLE))

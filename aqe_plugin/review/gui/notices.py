@@ -14,10 +14,12 @@ from qgis.PyQt.QtCore import QObject, Qt, QTimer
 from qgis.PyQt.QtWidgets import QProgressDialog, QPushButton
 
 from aqe_plugin.errors import Refusal
+from aqe_plugin.widgets import button
 
 MESSAGE_SECONDS = 12
 # A change that is over in this time shows no dialog.
 UNNOTICED_S = 0.1
+_OFFER = "aqeDetectorOffer"
 
 Result = TypeVar("Result")
 
@@ -35,6 +37,20 @@ class Messages(QObject):
     def report_success(self, message: str) -> None:
         self._push(message, Qgis.MessageLevel.Success)
 
+    def offer(self, message: str, remedy: str, action: Callable[[], object]) -> None:
+        """Warn with a button, until that is clicked or the offer is withdrawn."""
+        if not self._is_shown(message):
+            item = self._bar.createMessage("AQE Detector", html.escape(message, quote=False))
+            item.setObjectName(_OFFER)
+            # Queued, as the action may withdraw the offer, and with it the button.
+            item.layout().addWidget(button(remedy, lambda: QTimer.singleShot(0, action)))
+            self._bar.pushWidget(item, Qgis.MessageLevel.Warning, 0)
+
+    def withdraw_offers(self) -> None:
+        for item in self._bar.items():
+            if item.objectName() == _OFFER:
+                self._bar.popWidget(item)
+
     def attempt(self, action: Callable[..., object], *arguments: object) -> bool:
         """Do something that the analyst asked for, and say why if it cannot be done."""
         try:
@@ -45,9 +61,11 @@ class Messages(QObject):
         return True
 
     def _push(self, message: str, level: Qgis.MessageLevel) -> None:
-        text = html.escape(message, quote=False)
-        if not any(item.text() == text for item in self._bar.items()):
-            self._bar.pushMessage("AQE Detector", text, level, MESSAGE_SECONDS)
+        if not self._is_shown(message):
+            self._bar.pushMessage("AQE Detector", html.escape(message, quote=False), level, MESSAGE_SECONDS)
+
+    def _is_shown(self, message: str) -> bool:
+        return any(item.text() == html.escape(message, quote=False) for item in self._bar.items())
 
 
 def wait_in_dialog(canvas: QgsMapCanvas, label: str, job: Callable[[Event], Result]) -> Result:
