@@ -10,12 +10,11 @@ from qgis.core import QgsCoordinateTransformContext, QgsFeature, QgsFields, QgsR
 
 from aqe_plugin.errors import Refusal
 from aqe_plugin.inputs.download import DEFAULT_GSD_M, Download, plan_download
-from aqe_plugin.inputs.handover import Handover, needs_handover
+from aqe_plugin.inputs.handover import Handover, may_need_handover, needs_handover
 from aqe_plugin.inputs.imagery import Imagery, SearchArea
 from aqe_plugin.inputs.rasters import (
     gdal_name,
     is_online,
-    is_remote,
     layer_title,
     reading_arguments,
     shared_credentials,
@@ -109,8 +108,7 @@ def _of_layers(imagery: Imagery, area: SearchArea | None, output: Path) -> Detec
             prepared.add(Handover(layer, part, _pixels_path(output, f"{number}-" if len(layers) > 1 else "")))
             continue
         prepared.rasters.append(gdal_name(layer))
-        # What a server fails to give the engine, it would fail to give QGIS too.
-        if imagery.only_layer and not is_remote(layer.source()):
+        if imagery.only_layer and may_need_handover(layer):
             prepared.stand_in = Handover(layer, part, _pixels_path(output))
     if not prepared.rasters:
         raise Refusal("The area lies outside the imagery. Move the map to it, or choose another area.")

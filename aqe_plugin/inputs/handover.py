@@ -11,7 +11,7 @@ from qgis.core import QgsFeedback, QgsGeometry, QgsRasterBlock, QgsRasterBlockFe
 from aqe_plugin.errors import Refusal
 from aqe_plugin.inputs.download import DEFAULT_GSD_M, plan_download, within_limit
 from aqe_plugin.inputs.grid import Grid, Piece, new_tiff
-from aqe_plugin.inputs.rasters import layer_title
+from aqe_plugin.inputs.rasters import gdal_name, is_remote, layer_title
 
 LICENSED_SUFFIXES = (".ecw", ".sid")
 
@@ -21,6 +21,12 @@ _MARGIN_PX = 256  # so that an object on the area's edge is seen whole
 def needs_handover(layer: QgsRasterLayer) -> bool:
     """Tell whether it is known beforehand. Of other formats, it is known once the engine has tried."""
     return layer.providerType() != "gdal" or layer.source().lower().endswith(LICENSED_SUFFIXES)
+
+
+def may_need_handover(layer: QgsRasterLayer) -> bool:
+    """A copy is no cure for a server that fails, nor for a file that is gone and shown from QGIS's memory."""
+    name = gdal_name(layer)
+    return not is_remote(name) and (name.startswith("/vsi") or not Path(name).is_absolute() or Path(name).exists())
 
 
 class Handover:
