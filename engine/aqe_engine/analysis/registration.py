@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from aqe_engine.analysis.survey import Survey
-from aqe_engine.geometry.boxes import CENTRE, Array, W
+from aqe_engine.geometry.boxes import CENTRE, Array, H, W
 from aqe_engine.reporting import Reporter
 
 _PATCH_PX = 256
@@ -17,8 +17,9 @@ _LEAST_PEAK = 8.0  # in standard deviations of the correlation; unrelated patche
 _LEAST_IMAGERY = 0.05
 _NEIGHBOURS = 5
 _VOTERS = 2000
-_REACH_PX = 64
-_VOTE_PX = 2
+_STEPS_A_WIDTH = 4
+_FAR_WIDTHS = 8
+_NEAR_WIDTHS = 0.5  # too near to take a car for its neighbour
 _LEAST_VOTES = 8
 
 
@@ -51,28 +52,34 @@ def register(before: Survey, after: Survey, old: Array, new: Array, report: Repo
         shifts[index] = _phase_shift(*patches) * (1, -1) * pixel * _REDUCTION
         report.progress("Aligning the dates", index + 1, len(cells))
     is_measured = ~np.isnan(shifts[:, 0])
-    if is_measured.any():
-        return Registration(cells[is_measured], shifts[is_measured], cell)
-    shifts = commonest_offset(old, new, pixel)
-    return Registration(np.zeros_like(shifts), shifts, cell)
+    if not is_measured.any():
+        shifts = _commonest_offset(old, new, _FAR_WIDTHS)
+        return Registration(np.zeros_like(shifts), shifts, cell)
+    of_ground = Registration(cells[is_measured], shifts[is_measured], cell)
+    # Objects stand above the ground, so they lean a little further when seen from another side.
+    lean = _commonest_offset(old + np.pad(of_ground.at(old[:, CENTRE]), ((0, 0), (0, 3))), new, _NEAR_WIDTHS)
+    return of_ground._replace(shifts=of_ground.shifts + lean.sum(0))
 
 
-def commonest_offset(old: Array, new: Array, pixel: float) -> Array:
-    """Return (1, 2): the offset at which most boxes have one of their size on the other date; or (0, 2) if none has."""
+def _commonest_offset(old: Array, new: Array, widths: float) -> Array:
+    """Return (1, 2): the offset, within so many box widths, at which most boxes have their like; or else (0, 2)."""
+    if min(len(old), len(new)) < _LEAST_VOTES:
+        return np.zeros((0, 2))
     voters = np.random.default_rng(0).permutation(old)[:_VOTERS]
-    reach = _REACH_PX * pixel
+    step = np.median(voters[:, H]) / _STEPS_A_WIDTH
+    reach = widths * _STEPS_A_WIDTH * step
     tree = shapely.STRtree(shapely.points(new[:, CENTRE]))
     voter, other = tree.query(shapely.box(*(voters[:, CENTRE] - reach).T, *(voters[:, CENTRE] + reach).T))
     is_alike = np.isclose(voters[voter, W], new[other, W], rtol=0.2)
     offsets = (new[other, CENTRE] - voters[voter, CENTRE])[is_alike]
-    edges = np.arange(-reach, reach + pixel, _VOTE_PX * pixel)
+    edges = np.linspace(-reach, reach, round(2 * reach / step) + 1)
     votes = cv2.boxFilter(np.histogram2d(*offsets.T, (edges, edges))[0], -1, (3, 3), normalize=False)
     if votes.max() < max(_LEAST_VOTES, len(voters) / 4):
         return np.zeros((0, 2))
     # Where rows repeat, several offsets fit about as well, and the smallest is the likeliest.
-    peaks = edges[np.argwhere(votes >= 0.95 * votes.max())] + _VOTE_PX * pixel / 2
+    peaks = edges[np.argwhere(votes >= 0.95 * votes.max())] + step / 2
     peak = peaks[np.hypot(*peaks.T).argmin()]
-    return np.median(offsets[np.abs(offsets - peak).max(1) <= 1.5 * _VOTE_PX * pixel], axis=0, keepdims=True)
+    return np.median(offsets[np.abs(offsets - peak).max(1) <= 2 * step], axis=0, keepdims=True)
 
 
 def _cells(points: Array, side: float) -> tuple[Array, Array]:
