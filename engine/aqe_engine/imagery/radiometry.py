@@ -7,6 +7,7 @@ from rasterio import DatasetReader
 from aqe_engine.errors import RasterError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.imagery.bands import choose_bands, holds_bytes
+from aqe_engine.imagery.lightening import DARK_MEDIANS, GAMMA
 from aqe_engine.imagery.sampling import sample_patches, sample_pixels
 from aqe_engine.imagery.view import Coding, View, has_alpha, has_palette
 from aqe_engine.imagery.vrt import is_negative
@@ -14,8 +15,6 @@ from aqe_engine.reporting import Reporter
 
 _PERCENTILES = (0.5, 50, 99.5)
 _DARK_BYTE = 64  # bytes that reach this are taken as they were meant; stretching them cost accuracy
-_MEDIANS = (0.1, 0.2)
-_GAMMAS = (0.5, 1.0)  # the median is a share of the way from black to white
 _CODINGS: dict[tuple[str, ...], Coding] = {("cyan", "magenta", "yellow", "black"): "cmyk", ("Y", "Cb", "Cr"): "ycbcr"}
 
 
@@ -36,7 +35,7 @@ def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] 
         bands = bands or choose_bands(dataset, name, dataset.count - (masked and has_alpha(dataset)), report)
         bands = bands[:1] if has_palette(dataset, bands[0]) else bands
         view = View(bands, masked=masked, coding="negative" if is_negative(dataset) else None)
-    return _with_stretch(view, sample_pixels(dataset, view), holds_bytes(dataset))
+    return _with_stretch(replace(view, local_gamma=True), sample_pixels(dataset, view), holds_bytes(dataset))
 
 
 def is_alpha_imagery(dataset: DatasetReader) -> bool:
@@ -59,8 +58,7 @@ def _with_stretch(view: View, values: Array, is_bytes: bool) -> View:
         highs = np.full_like(highs, 255)
     # Open sea or bare sand has next to no range, and stretching it fully would turn noise into objects.
     highs = np.maximum(highs, lows + np.maximum(0.5 * np.abs(highs), 1e-12))
-    # A few white roofs can leave all else nearly black, and the model takes black asphalt for water.
-    gamma = round(float(np.interp(np.mean((medians - lows) / (highs - lows)), _MEDIANS, _GAMMAS)), 2)
+    gamma = round(float(np.interp(np.mean((medians - lows) / (highs - lows)), DARK_MEDIANS, (GAMMA, 1))), 2)
     if needs_none and is_balanced and gamma == 1:
         return view
     return replace(view, stretch=tuple(zip(lows.tolist(), highs.tolist(), strict=True)), gamma=gamma)

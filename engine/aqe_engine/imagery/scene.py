@@ -26,8 +26,10 @@ from aqe_engine.imagery.camera import camera_gsd
 from aqe_engine.imagery.checksum import checksum
 from aqe_engine.imagery.coverage import data_windows
 from aqe_engine.imagery.dates import acquisition_date
-from aqe_engine.imagery.files import dataset_name, file_states, forget_downloads, is_remote
+from aqe_engine.imagery.files import dataset_name, file_states
+from aqe_engine.imagery.lightening import Lightening
 from aqe_engine.imagery.radiometry import choose_radiometry
+from aqe_engine.imagery.remote import forget_downloads, is_remote
 from aqe_engine.imagery.resampling import Span, nearest_step, resample, span
 from aqe_engine.imagery.resolution import choose_gsd, is_same_gsd, suited_gsd
 from aqe_engine.imagery.source import Source, naming_the_damage
@@ -64,6 +66,7 @@ class Scene:
         # GDAL would average a palette's numbers, and leave out pixels by a mask that is not to be believed.
         self._may_average = view.masked and not has_palette(dataset, view.bands[0])
         self.has_overviews = self._may_average and bool(dataset.overviews(view.bands[0]))
+        self._lightening = Lightening(view, *self._size) if view.local_gamma else None
         self._files = source.local_files()
         self.file_states = file_states(self._files)
         self._start_readers([source])
@@ -123,7 +126,7 @@ class Scene:
         for first in range(y0, y1, rows):
             last = min(first + rows, y1)
             y = span(first, last, y_step, self._size[1], may_average=self._may_average)
-            part = resample(to_bytes(self._read_values(x, y), self.view), x, y)
+            part = resample(self._read_bytes(x, y), x, y)
             is_grey = part.shape[2:] != (3,)
             pixels[first - top : last - top, x0 - left : x1 - left] = cv2.merge([part] * 3) if is_grey else part
         return pixels
@@ -230,10 +233,16 @@ class Scene:
             finally:
                 self._idle.append(source)
 
-    def _read_values(self, x: Span, y: Span) -> Array:
+    def _read_bytes(self, x: Span, y: Span) -> Array:
         window = Window(x.start, y.start, x.stop - x.start, y.stop - y.start)
+        values = self._read_values(window, (y.averaged, x.averaged), Resampling.average)
+        if self._lightening:
+            return self._lightening.to_bytes(values, window, self._read_values)
+        return to_bytes(values, self.view)
+
+    def _read_values(self, window: Window, shape: tuple[int, int], how: Resampling = Resampling.nearest) -> Array:
         with self._source() as source, naming_the_damage(source, window):
-            return read_values(source.dataset, self.view, window, (y.averaged, x.averaged), Resampling.average)
+            return read_values(source.dataset, self.view, window, shape, how)
 
 
 def open_scene(

@@ -35,6 +35,8 @@ class View(msgspec.Struct, frozen=True):
     """The side of the file's own pixels, where it has no CRS and the user has stated that."""
     checksum: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9+/]{832}$")] | None = None
     """Of the file, by which another under its name is told from it."""
+    local_gamma: bool = False
+    """Whether dark ground is lightened place by place. `gamma` is then only the whole raster's, for display."""
     coding: Coding | None = None
     """How the values stand for colours, where they are not simply brightness and GDAL does not convert them."""
 
