@@ -76,7 +76,8 @@ def test_bad_files_in_a_folder_leave_no_trace_and_do_not_stop_the_others(tmp_pat
     (folder := tmp_path / "scenes").mkdir()
     good = [sample().write(folder / name) for name in ("a.tif", "d.tif")]
     (folder / "b.tif").write_text("junk")
-    spoil_a_tile(sample().repeated(3, 5).write(folder / "c.tif", tiled=True, compress="deflate"), 0, 11)
+    elsewhere = sample().repeated(3, 5)._replace(transform=sample().transform @ Affine.translation(5000, 0))
+    spoil_a_tile(elsewhere.write(folder / "c.tif", tiled=True, compress="deflate"), 0, 11)
     succeeds("detect", *good, "-o", tmp_path / "good.gpkg", "--gsd", 0.5, "--tile-size", 640)
 
     for output, extra in (("a.gpkg", ()), ("dota", ("--format", "dota"))):

@@ -194,3 +194,13 @@ def test_a_dimap_delivery_is_read_in_its_band_order(channels, bands, folder):
     for raster in (folder / "DIM_PHR1A.XML", tile):
         with open_scene(raster) as scene:
             assert scene.view.bands == bands
+
+
+def test_only_a_review_keeps_its_mosaic(folder, tmp_path):
+    for left in (0, 64):
+        part(GROUND, left, 0, 64, 96).write(folder / f"{left}.tif")
+    succeeds("detect", folder, "-o", tmp_path / "out/a.geojson")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.geojson"]
+    succeeds("detect", folder, "-o", tmp_path / "out/a.gpkg")
+    succeeds("detect", folder, "-o", tmp_path / "out/b.geojson")
+    assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".geojson", ".geojson", ".gpkg", ".vrt"]

@@ -14,9 +14,7 @@ from rasterio.errors import RasterioIOError
 from aqe_contract.addresses import redacted
 from aqe_engine.errors import RasterError
 from aqe_engine.imagery.bands import band_name
-from aqe_engine.imagery.remote import forget_downloads as forget_downloads
-from aqe_engine.imagery.remote import is_remote as is_remote
-from aqe_engine.imagery.remote import network_options, patiently
+from aqe_engine.imagery.remote import is_remote, network_options, patiently
 from aqe_engine.imagery.vrt import describe, vrt_text
 
 _LICENSED_FORMATS = {".ecw": "ECW", ".sid": "MrSID"}

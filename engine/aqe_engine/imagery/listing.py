@@ -16,7 +16,6 @@ from rasterio.warp import transform_bounds
 from aqe_engine.errors import RasterError
 from aqe_engine.imagery.files import dataset_name, open_file, parts_of
 from aqe_engine.imagery.folders import MOSAIC_SUFFIX, rasters_in
-from aqe_engine.imagery.folders import RASTER_SUFFIXES as RASTER_SUFFIXES
 from aqe_engine.imagery.mosaic import group_tiles, stack_bands
 from aqe_engine.imagery.radiometry import is_alpha_imagery
 from aqe_engine.imagery.source import crs_beside

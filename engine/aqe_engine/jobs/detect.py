@@ -48,11 +48,18 @@ def detect_rasters(
     scheduler: str | None = None,
 ) -> Summary:
     """Search rasters and folders of them. A raster that fails is left out; if all do, nothing is written."""
-    rasters = list_scenes(paths, report, outputs.mosaics)
-    if not rasters:
-        raise AqeError("There is no raster to search. Name at least one.")
-    outputs = outputs.for_resuming() if resume else outputs
-    outputs.check(rasters, options.area)
+    with outputs.mosaics() as mosaics:
+        rasters = list_scenes(paths, report, mosaics)
+        if not rasters:
+            raise AqeError("There is no raster to search. Name at least one.")
+        outputs = outputs.for_resuming() if resume else outputs
+        outputs.check(rasters, options.area)
+        return _search(rasters, outputs, options, report, resume, scheduler)
+
+
+def _search(
+    rasters: list[str], outputs: Outputs, options: Options, report: Reporter, resume: bool, scheduler: str | None
+) -> Summary:
     device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
     model = find_model(options.model, device)
     if options.classes:

@@ -1,5 +1,6 @@
 """The files that a job was asked to write."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -38,10 +39,22 @@ class Outputs:
         """The folder that holds a run's unfinished work."""
         return Path(f"{self.path.resolve()}.partial")
 
-    @property
-    def mosaics(self) -> Path | None:
-        """The folder for the VRTs that join files into scenes. DOTA text, in each file's own pixels, has none."""
-        return None if self.dota else self.path.resolve().parent
+    @contextmanager
+    def mosaics(self) -> Iterator[Path | None]:
+        """Yield the folder for the VRTs that join files into scenes. DOTA text, in each file's own pixels, has none.
+
+        A review needs its VRTs for good, and any other output only while there is a run to resume.
+        """
+        path = self.path.resolve()
+        if self.dota or self.is_review:
+            yield None if self.dota else path.parent
+            return
+        folder = path.with_name(f".{path.name}.mosaics")
+        try:
+            yield folder
+        finally:
+            if not self.partial.exists():
+                shutil.rmtree(folder, ignore_errors=True)
 
     @property
     def is_review(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from aqe_engine.errors import AqeError
-from aqe_engine.imagery.listing import RASTER_SUFFIXES
+from aqe_engine.imagery.folders import RASTER_SUFFIXES
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.folder import files_under, read_folder
 from aqe_training.labels.recognition import LABEL_SUFFIXES, is_vector

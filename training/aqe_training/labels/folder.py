@@ -10,7 +10,7 @@ from pathlib import Path
 import rasterio
 
 from aqe_engine.errors import AqeError
-from aqe_engine.imagery.listing import RASTER_SUFFIXES
+from aqe_engine.imagery.folders import RASTER_SUFFIXES
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.annotation import Annotation, is_turned
 from aqe_training.labels.formats import arcgis, dota
