@@ -33,7 +33,7 @@ from aqe_engine.staging import staged
 
 _EXAMPLES = 8
 _EXAMPLES_OF_A_CHANGE = 4
-_FOLDERS = re.compile(r"(?<![\w:/\\.])(?:[A-Za-z]:|~|\\)?[\\/](?:[^\s\\/,;][^\\/,;:\n]*[\\/])+")
+_FOLDERS = re.compile(r"(?<![\w:/\\.<])(?:[A-Za-z]:|~|\\)?[\\/](?:[^\s\\/,;][^\\/,;:\n]*[\\/])+")
 
 Facts = dict[str, Any]
 
