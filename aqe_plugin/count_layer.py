@@ -30,7 +30,7 @@ CHOICES = "aqe_detector/count_choices"
 
 _SHADE = """
     with_variable('share', "estimate" / max(maximum("estimate", group_by := "class"), 1),
-    color_rgba(255 - 25 * @share, 245 - 165 * @share, 190 - 170 * @share, 80))
+    color_rgba(255 - 25 * @share, 245 - 165 * @share, 190 - 170 * @share, 55))
 """
 _LABEL = f"""
     "zone" || '\\n' || CASE
@@ -43,7 +43,7 @@ _LABEL = f"""
 
 
 def style_counts(layer: QgsVectorLayer) -> None:
-    shaded = QgsFillSymbol.createSimple({"color": "240,160,100,80", "outline_color": "#e65014", "outline_width": "0.6"})
+    shaded = QgsFillSymbol.createSimple({"color": "240,160,100,55", "outline_color": "#e65014", "outline_width": "0.6"})
     fill = QgsSymbolLayer.Property.PropertyFillColor
     shaded.symbolLayer(0).setDataDefinedProperty(fill, QgsProperty.fromExpression(_SHADE))
     hatched = QgsFillSymbol.createSimple({"color": "#a0a0a0", "style": "diagonal_x", "outline_color": "#a0a0a0"})
@@ -76,7 +76,7 @@ def find_count_layer(detections: QgsVectorLayer) -> QgsVectorLayer | None:
 
 
 def add_count_layer(table: QgsVectorLayer, detections: QgsVectorLayer, review: Path) -> QgsVectorLayer:
-    """Make an empty file like `table` beside the review, and put it above the review's boxes."""
+    """Make an empty file like `table` beside the review, and put it below the review's boxes."""
     path = unused_path(review.parent, f"{review.stem}-counts", ".gpkg")
     project = QgsProject.instance()
     options = QgsVectorFileWriter.SaveVectorOptions()
@@ -96,7 +96,8 @@ def add_count_layer(table: QgsVectorLayer, detections: QgsVectorLayer, review: P
     style_counts(layer)
     project.addMapLayer(layer, False)
     node = project.layerTreeRoot().findLayer(detections)
-    (node.parent() if node else project.layerTreeRoot()).insertLayer(0, layer)
+    group = node.parent() if node else project.layerTreeRoot()
+    group.insertLayer(group.children().index(node) + 1 if node else 0, layer)
     return layer
 
 

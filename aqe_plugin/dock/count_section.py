@@ -50,6 +50,7 @@ class CountSection(QWidget):
         self._counted: QgsVectorLayer | None = None
         self._rows: list[QgsFeature] = []
         self.is_stale = True
+        self._is_saving = False
         self._timer = QTimer(self, singleShot=True, timeout=self._count)
 
         fields = QWidget()
@@ -128,14 +129,17 @@ class CountSection(QWidget):
 
     def _count_in(self, milliseconds: int) -> None:
         self.is_stale = True
-        if self.panel.task is not None:
+        if self.panel.task is not None and not self._is_saving:
             self.panel.cancel()
             self.panel.clear()
         self._timer.start(milliseconds)
         self._show_state()
 
     def _count(self) -> None:
-        if self._session and self._engine.models and (self.isVisible() or self._map_layer is not None):
+        if self.panel.task is not None:
+            self._count_later()
+        elif self._session and self._engine.models and (self.isVisible() or self._map_layer is not None):
+            self._is_saving = False
             with self.panel.attempt():
                 self._run(QgsProcessingUtils.generateTempFilename("counts.gpkg"), [], self._take_counts)
 
@@ -181,7 +185,8 @@ class CountSection(QWidget):
             zones = self.zones.layer.currentLayer()
             choices = ["" if zones is None else zones.id(), self.zones.field.currentField(), classes]
             layer.setCustomProperty(CHOICES, json.dumps(choices))
-            own = [each for each in self.table.rows if each["review"] == self._review.path.stem]
+            names = (self._review.path.stem, counts.full_name(self._review.path))
+            own = [each for each in self.table.rows if each["review"] in names]
             show_counts(layer, own, self._counted)
 
     def _show_state(self) -> None:
@@ -227,4 +232,5 @@ class CountSection(QWidget):
                 refuse_if_loaded(output, QgsProject.instance())
                 # The dialog has asked about replacing the name that was typed, and no other.
                 options = ["--overwrite"] if is_whole_name else []
+                self._is_saving = True
                 self._run(str(output), options, lambda _: self.panel.status.say(f"Saved to {output}"))

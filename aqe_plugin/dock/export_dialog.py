@@ -28,6 +28,8 @@ from aqe_plugin.review.style import style_detections
 from aqe_plugin.widgets import Form, Text, button, confirm
 from aqe_plugin.wording import describe_export
 
+_LONGEST_TITLE = "Zone names from"
+
 
 class ExportDialog(QDialog):
     def __init__(self, engine: EngineClient, review: Path, classes: list[str], parent: QWidget) -> None:
@@ -51,6 +53,7 @@ class ExportDialog(QDialog):
         form = Form(fields)
         form.add(self.format, "Format")
         form.add(self.output, "Save to")
+        form.setColumnMinimumWidth(0, self.fontMetrics().horizontalAdvance(_LONGEST_TITLE))
         layout = QVBoxLayout(self)
         for widget in (fields, self.choices, self.hint, self.panel):
             layout.addWidget(widget)
@@ -126,7 +129,7 @@ class BoxChoices(QWidget):
         self._form = Form(self)
         self._form.add(self.classes, "Classes")
         self._form.add(self.confidence, "Confidence")
-        self.zones = ZoneChoice(self._form, "Zone names from", "No zones")
+        self.zones = ZoneChoice(self._form, _LONGEST_TITLE, "No zones")
         self._form.add(self.crs, "CRS")
         for box in (self.reviewed, self.centres, self.add_to_map):
             self._form.add(box)

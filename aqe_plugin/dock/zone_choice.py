@@ -25,7 +25,7 @@ class ZoneChoice(QObject):
         self.layer = QgsMapLayerComboBox()
         self.layer.setFilters(QgsMapLayerProxyModel.Filter.PolygonLayer)
         self.layer.setAllowEmptyLayer(True, no_zones)
-        self.layer.setLayer(None)
+        self.layer.setCurrentIndex(0)
         self.field = QgsFieldComboBox()
         self.field.setAllowEmptyFieldName(True)
         narrow(self.layer, self.field)
@@ -42,6 +42,7 @@ class ZoneChoice(QObject):
 
     def choose(self, layer: QgsVectorLayer | None, field: str) -> None:
         self.layer.setLayer(layer)
+        self.layer.setCurrentIndex(max(self.layer.currentIndex(), 0))  # no layer has a line of its own
         self.field.setField(field)
 
     def _take_layer(self, layer: QgsVectorLayer | None) -> None:

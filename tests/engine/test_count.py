@@ -126,6 +126,19 @@ def test_a_review_without_its_raster_is_counted_but_no_zone_is_called_empty(park
     assert set(pandas.read_csv(tmp_path / "b.csv")["searched"]) == {1}
 
 
+def test_a_rasters_address_is_not_fetched_unasked(park, caplog, monkeypatch):
+    monkeypatch.setattr("aqe_engine.analysis.coverage.open_raster", lambda *_: pytest.fail("it was opened"))
+    park.execute("UPDATE runs SET source = 'https://example.invalid/scene.tif', relative_source = NULL")
+    assert of_class(aqe_engine.count(park.path), "boxes", "searched") == [5, None]
+    assert "only if --raster names it" in caplog.text
+
+
+def test_reviews_of_one_name_are_told_apart_by_their_folders(park, tmp_path):
+    (tmp_path / "may").mkdir()
+    table = aqe_engine.count([park.path, shutil.copy(park.path, tmp_path / "may")])
+    assert of_class(table, "review") == [f"{tmp_path.name}/review", "may/review"]
+
+
 def test_several_reviews_make_a_series_by_date(tmp_path):
     june = CarPark(tmp_path, "a", "--date", "2026-06-01")
     may = CarPark(tmp_path, "b", "--date", "2026-05-01")

@@ -49,4 +49,7 @@ class CarPark:
 
     def execute(self, sql, *values):
         with closing(sqlite3.connect(self.path)) as database, database:
+            # The spatial index's triggers must compile, even for a change that leaves geometries alone.
+            for name in ("ST_IsEmpty", "ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY"):
+                database.create_function(name, 1, lambda _: None)
             database.execute(sql, values)

@@ -55,7 +55,10 @@ class Progress(QWidget):
         if sweep.audit:
             done = sweep.checked_in_a_row
             goal = min(USUAL_CELLS, len(sweep.cells))
-            self._show(min(done, goal), goal, f"Cells checked: {done}" + (f" of {goal}" if done <= goal else ""), "")
+            if goal <= done < len(sweep.cells):
+                self._show(goal, goal, f"Cells checked: {done}", "Finish, or go on for a narrower range.")
+            else:
+                self._show(done, max(goal, done), f"Cells checked: {done} of {max(goal, done)}", "")
             return
         done = len(sweep.checked)
         total = len(sweep.cells)

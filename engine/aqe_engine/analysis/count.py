@@ -45,7 +45,9 @@ def count(
     censuses = []
     for path in paths:
         report.progress("Counting", len(censuses), len(paths))
-        censuses.append(_Census(path, named_zones, rasters, report))
+        has_namesake = sum(other.stem == path.stem for other in paths) > 1
+        name = counts.full_name(path) if has_namesake else path.stem
+        censuses.append(_Census(path, name, named_zones, rasters, report))
     censuses.sort(key=lambda census: census.date or "undated")  # which sorts after any date
     spellings = {class_key(name): name for census in censuses for name in census.classes}
     tables = [census.table(sorted(spellings.values(), key=str.casefold)) for census in censuses]
@@ -62,9 +64,9 @@ class _Census:
     """One review's boxes in their zones."""
 
     def __init__(
-        self, path: Path, zones: geopandas.GeoDataFrame | None, rasters: Sequence[str], report: Reporter
+        self, path: Path, name: str, zones: geopandas.GeoDataFrame | None, rasters: Sequence[str], report: Reporter
     ) -> None:
-        self._name = path.stem
+        self._name = name
         self._coverage = Coverage(path, rasters, report)
         self._audits = read_audits(path)
         self._boxes = read_centres(path)

@@ -8,16 +8,18 @@ import numpy as np
 import pyproj
 import shapely
 
-from aqe_contract.classes import CheckedClasses, class_key, searched_classes
+from aqe_contract.addresses import file_name
+from aqe_contract.classes import class_key
 from aqe_contract.schema import NO_IMAGERY
 from aqe_engine.analysis.zones import polygonal
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_geographic
+from aqe_engine.imagery.remote import is_remote
 from aqe_engine.reporting import Reporter
-from aqe_engine.store.census import read_checked, read_crs, read_unsearched
+from aqe_engine.store.census import read_checked, read_crs, read_searches, read_unsearched
 from aqe_engine.store.features import on_map
-from aqe_engine.store.reader import open_raster, query, read_runs, reading
+from aqe_engine.store.reader import RecordedRun, open_raster, read_runs
 
 _SLIVER_PX = 3  # a sweep stays a pixel clear of unsearched ground, and a CRS may stretch that
 _DEGREE_M = 111_000
@@ -34,35 +36,25 @@ class Coverage:
         self.runs = read_runs(review)
         self.crs = read_crs(review)
         self.unknown: set[str] = set()
-        asked = {
-            run: searched_classes(settings, card)
-            for run, settings, card in query(review, "SELECT run, settings, card FROM runs")
-        }
+        self.classes: list[str] = []
         gaps = read_unsearched(review)
-        by_raster = defaultdict(list)
-        for number, run in self.runs.items():
-            by_raster[run.source].append(number)
-
         outlines = []
         imagery = []
         searched = defaultdict(list)
-        self.classes: list[str] = []
-        for numbers in by_raster.values():
-            with reading(review) as database:
-                meaning = CheckedClasses(database)
-                names = [name for number in numbers if meaning.was_searched(number) for name in asked[number]]
-                everywhere = set(map(class_key, meaning.of(None, max(numbers))))
-            self.classes += names
-            keys = set(map(class_key, names))
-            outline = self._outline(review, max(numbers), rasters, report)
-            self.unknown |= keys if outline is None else keys - everywhere
-            if outline is not None:
-                own_gaps = gaps[gaps["run"].isin(numbers)]
-                outlines.append(outline)
-                imagery.append(outline - _union(own_gaps[own_gaps["reason"] == NO_IMAGERY].get("geometry", ())))
-                ground = outline - _union(own_gaps.get("geometry", ()))
-                for key in keys & everywhere:
-                    searched[key].append(ground)
+        for raster in read_searches(review, self.runs):
+            self.classes += raster.classes
+            keys = set(map(class_key, raster.classes))
+            outline = self._outline(review, self.runs[max(raster.runs)], rasters, report)
+            if outline is None:
+                self.unknown |= keys
+                continue
+            own_gaps = gaps[gaps["run"].isin(raster.runs)]
+            outlines.append(outline)
+            imagery.append(outline - _union(own_gaps[own_gaps["reason"] == NO_IMAGERY].get("geometry", ())))
+            ground = outline - _union(own_gaps.get("geometry", ()))
+            self.unknown |= keys - raster.keys_everywhere
+            for key in keys & raster.keys_everywhere:
+                searched[key].append(ground)
 
         self.outline = _union(outlines)
         self.imagery = _union(imagery)
@@ -76,11 +68,20 @@ class Coverage:
         shapely.prepare(wider)
         return shapely.covers(wider, shapes) & (shapely.area(shapes) > 0)
 
-    def _outline(self, review: Path, run: int, rasters: Sequence[str], report: Reporter) -> shapely.Geometry | None:
+    def _outline(
+        self, review: Path, run: RecordedRun, rasters: Sequence[str], report: Reporter
+    ) -> shapely.Geometry | None:
+        unknown = "The share of each zone that was searched is not known."
+        # A review may come from anyone, and the panel counts without being asked.
+        if is_remote(run.source) and file_name(run.source) not in map(file_name, rasters):
+            report.warning(
+                f"{unknown} {run.source} is fetched only if --raster names it, or it is in the QGIS project."
+            )
+            return None
         try:
-            scene = open_raster(review, self.runs[run], rasters)
+            scene = open_raster(review, run, rasters)
         except AqeError as error:
-            report.warning(f"The share of each zone that was searched is not known. {error}")
+            report.warning(f"{unknown} {error}")
             return None
         is_own_crs = scene.crs and self.crs and pyproj.CRS(scene.crs) == self.crs
         return on_map(scene.outline, scene, scene.crs if is_own_crs else self.crs)

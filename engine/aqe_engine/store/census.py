@@ -14,11 +14,11 @@ import shapely
 
 from aqe_contract import schema
 from aqe_contract.audit import BASELINE, EXPECTED_SQL
-from aqe_contract.classes import CheckedClasses, class_key
+from aqe_contract.classes import CheckedClasses, class_key, searched_classes
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.store.queries import box_table, boxes_sql
-from aqe_engine.store.reader import query, reading
+from aqe_engine.store.reader import RecordedRun, query, reading
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 _DTYPES = {str: "str", float: "float64", int: "Int32"}
@@ -33,6 +33,32 @@ class Audit(NamedTuple):
     population: int
     cells: Array
     chances: Array
+
+
+class Searches(NamedTuple):
+    """The runs of one raster, the classes that any of them looked for, and those that cover all their ground."""
+
+    runs: list[int]
+    classes: list[str]
+    keys_everywhere: set[str]
+
+
+def read_searches(review: Path, runs: dict[int, RecordedRun]) -> list[Searches]:
+    by_raster = defaultdict(list)
+    for number, run in runs.items():
+        by_raster[run.source].append(number)
+    with reading(review) as database:
+        meaning = CheckedClasses(database)
+        rows = database.execute("SELECT run, settings, card FROM runs").fetchall()
+        asked = {run: searched_classes(settings, card) for run, settings, card in rows if meaning.was_searched(run)}
+        return [
+            Searches(
+                runs=numbers,
+                classes=[name for number in numbers for name in asked.get(number, ())],
+                keys_everywhere=set(map(class_key, meaning.of(None, max(numbers)))),
+            )
+            for numbers in by_raster.values()
+        ]
 
 
 def read_crs(review: Path) -> str | None:
