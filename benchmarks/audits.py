@@ -2,8 +2,8 @@
 
     python benchmarks/audits.py SET:CLASS[+CLASS...]...
 
-A set is a folder of `images` and DOTA's `labelTxt`. It is detected once, into build/audits. A scripted analyst, who
-knows the labels, then audits it 1,000 times with the product's own drawing and estimator, each time from a new seed.
+A set is a folder of `images` and DOTA's `labelTxt`. It is detected once a model, into build/audits. A script that
+knows the labels then audits it 1,000 times with the product's own drawing and estimator, each time from a new seed.
 Classes joined by + count as one. "No model" draws as many cells evenly, and takes the usual t interval of their counts.
 """
 
@@ -43,11 +43,13 @@ class Ground(NamedTuple):
 
 
 def read_ground(folder: Path, classes: list[str]) -> Ground:
-    found = CACHE / folder.name
+    model = find_model("fast")
+    found = CACHE / model.hash[:8] / folder.name
     if not found.exists():
         arguments = ["detect", str(folder / "images"), "--format", "dota", "--min-score", "0.1", "-o", str(found)]
+        arguments += ["--model", "fast"]
         assert CliRunner().invoke(aqe, arguments).exit_code == 0
-    scalings = {each.name: each.confidence for each in find_model("fast").card.classes}
+    scalings = {each.name: each.confidence for each in model.card.classes}
     images = []
     first_cell = 0
     for path in sorted((folder / "images").iterdir()):

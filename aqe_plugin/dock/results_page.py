@@ -5,7 +5,10 @@ from __future__ import annotations
 from qgis.gui import QgisInterface, QgsCollapsibleGroupBoxBasic
 from qgis.PyQt.QtWidgets import QVBoxLayout, QWidget
 
+from aqe_plugin.dock.change_section import ChangeSection
 from aqe_plugin.dock.count_section import CountSection
+from aqe_plugin.dock.map_section import MapSection
+from aqe_plugin.dock.report_section import ReportSection
 from aqe_plugin.engine_client.client import EngineClient
 from aqe_plugin.review.page import ReviewPage
 from aqe_plugin.widgets import Text, button
@@ -16,6 +19,10 @@ class ResultsPage(QWidget):
         super().__init__()
         self._review = review
         self.counts = CountSection(iface, engine, review)
+        self.change = ChangeSection(iface, engine, review)
+        self.map = MapSection(iface, engine, review)
+        self.report = ReportSection(iface, engine, review)
+        self.report.zone_arguments = self.counts.zones.arguments
         self.export_button = button("Export the boxes…", review.export_action.trigger)
         self.groups: dict[str, QgsCollapsibleGroupBoxBasic] = {}
         self._title = Text(bold=True)
@@ -24,7 +31,8 @@ class ResultsPage(QWidget):
         sections = QVBoxLayout(self._sections)
         sections.setContentsMargins(0, 0, 0, 0)
         sections.addWidget(self._title)
-        for title, section in {"Counts": self.counts}.items():
+        sections.addWidget(self.map)
+        for title, section in {"Counts": self.counts, "Change": self.change, "Report": self.report}.items():
             group = QgsCollapsibleGroupBoxBasic(title)
             QVBoxLayout(group).addWidget(section)
             group.setCollapsed(section is not self.counts)

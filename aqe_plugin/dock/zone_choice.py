@@ -6,11 +6,18 @@ from qgis.core import QgsMapLayerProxyModel, QgsProject, QgsVectorLayer
 from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from aqe_plugin.aqe_contract import counts, schema
+from aqe_plugin.aqe_contract import changes, counts, schema
 from aqe_plugin.inputs.zones import zone_arguments
 from aqe_plugin.widgets import Form, narrow
 
-_OWN_TABLES = (schema.DETECTIONS, schema.CANDIDATES, schema.CHECKED_AREAS, schema.UNSEARCHED, counts.LAYER)
+_OWN_TABLES = (
+    schema.DETECTIONS,
+    schema.CANDIDATES,
+    schema.CHECKED_AREAS,
+    schema.UNSEARCHED,
+    counts.LAYER,
+    changes.CHANGES,
+)
 
 
 class ZoneChoice(QObject):

@@ -33,7 +33,16 @@ def review(home):
 def test_every_algorithm_has_help():
     algorithms = QgsApplication.processingRegistry().providerById("aqe").algorithms()
     described = {algorithm.name() for algorithm in algorithms if len(algorithm.shortHelpString()) > 100}
-    assert described == {"detect", "count", "exportresults", "exporttrainingdata", "retrain", "evaluate"}
+    assert described == {
+        "detect",
+        "count",
+        "compare",
+        "report",
+        "exportresults",
+        "exporttrainingdata",
+        "retrain",
+        "evaluate",
+    }
 
 
 def test_the_dialog_loads_a_styled_layer(sample, project):

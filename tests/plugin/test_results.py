@@ -8,6 +8,7 @@ import pytest
 from desktop import SAMPLE, click, screenshot, settle, wait_until
 from panel import finish, open_tab, rows, run
 from qgis.core import QgsCoordinateReferenceSystem, QgsFeature, QgsGeometry, QgsRectangle, QgsVectorLayer
+from qgis.PyQt.QtGui import QDesktopServices
 from qgis.PyQt.QtWidgets import QFileDialog
 from review.analyst import click_map, messages, pixel, press, type_class
 
@@ -82,6 +83,14 @@ def test_the_table_and_its_layer_follow_the_review(dock, counts, zones, home, mo
     assert sum(row["boxes"] for row in layer.getFeatures() if row["zone"] != "Gate") == len(boxes) - 1
 
     open_tab(dock, "Results")
+    monkeypatch.setattr(QDesktopServices, "openUrl", lambda _: True)
+    for group in dock.results.groups.values():
+        group.setCollapsed(False)
+    screenshot("results-open")
+    click(dock.results.report.write_button)
+    finish(dock.results.report.panel)
+    assert "Beyond" in next(home.glob("*-report.html")).read_text(encoding="utf-8")
+
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(home / "yards"), "CSV (*.csv)"))
     click(counts.save_button)
     finish(counts.panel)

@@ -44,7 +44,7 @@ class Audit:
         tallies = np.array([self._tally(position) for position in range(done)]).reshape(done, 3, len(self.classes))
         found, expected, certain = tallies.transpose(1, 2, 0)
         _, all_expected, all_certain = self._totals(self._baseline) + self._beyond
-        intervals = {}
+        intervals: dict[str, Interval | None] = {}
         for label, name in enumerate(self.classes):
             seen = int(all_certain[label] + found[label].sum() - certain[label].sum())
             if done == self._population:

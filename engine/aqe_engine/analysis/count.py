@@ -42,7 +42,7 @@ def count(
         raise AqeError(f"There are no zones to take the field {zone_field} from. Name their file too.")
     named_zones = None if zones is None else read_zones(zones, zone_field, report)
 
-    censuses = []
+    censuses: list[_Census] = []
     for path in paths:
         report.progress("Counting", len(censuses), len(paths))
         has_namesake = sum(other.stem == path.stem for other in paths) > 1

@@ -17,7 +17,7 @@ from aqe_engine.reporting import Reporter
 from aqe_engine.store.census import known_crs
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
-ZoneSource = str | os.PathLike[str] | geopandas.GeoDataFrame
+type ZoneSource = str | os.PathLike[str] | geopandas.GeoDataFrame
 
 _LONLAT = "EPSG:4326"
 _FARTHEST = 1e10  # in any CRS's unit
