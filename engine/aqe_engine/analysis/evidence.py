@@ -1,6 +1,7 @@
 """Looking at a box's spot in the other date's imagery: are the pixels the same, and does a model see the object?"""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,9 +15,8 @@ from aqe_engine.analysis.matching import overlapping
 from aqe_engine.analysis.survey import Raster, Survey, as_boxes
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import CENTRE, THETA, Array, H, W, corners
-from aqe_engine.inference.plan import plan_tiles
-from aqe_engine.inference.scheduling import run_plans, start_workers
-from aqe_engine.inference.tile_detector import TileDetector
+from aqe_engine.inference.passes import plan_raster, run_rasters
+from aqe_engine.inference.scheduling import start_workers
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
@@ -76,9 +76,9 @@ def faint_scores(survey: Survey, boxes: Array, names: Array, report: Reporter) -
     """
     scores = np.zeros(len(boxes))
 
-    def take(faint: Array, faint_scores: Array) -> None:
+    def take(faint: Array, their_scores: Array) -> None:
         pairs = overlapping(boxes, faint, SAME_SPOT_IOU)
-        np.fmax.at(scores, pairs.first, faint_scores[pairs.second])
+        np.fmax.at(scores, pairs.first, their_scores[pairs.second])
 
     candidates = read_box_layer(survey.path, schema.CANDIDATES)
     take(survey.boxes(candidates), candidates["score"].to_numpy())
@@ -87,7 +87,8 @@ def faint_scores(survey: Survey, boxes: Array, names: Array, report: Reporter) -
             continue
         is_on_it = shapely.contains_xy(raster.footprint, *boxes[:, CENTRE].T)
         if is_on_it.any() and (model := _model_for(survey, raster, set(names[is_on_it]), report)):
-            take(*_search(survey, raster, model, boxes[is_on_it], report))
+            for found in _search(survey, raster, model, boxes[is_on_it], report):
+                take(*found)
     return scores
 
 
@@ -119,21 +120,17 @@ def _model_for(survey: Survey, raster: Raster, names: set[str], report: Reporter
     return None
 
 
-def _search(survey: Survey, raster: Raster, model: Model, boxes: Array, report: Reporter) -> tuple[Array, Array]:
-    """Return the boxes, on the plane, and the scores of all that a model sees near some boxes."""
+def _search(
+    survey: Survey, raster: Raster, model: Model, boxes: Array, report: Reporter
+) -> Iterator[tuple[Array, Array]]:
+    """Yield the boxes, on the plane, and the scores of all that a model sees near some boxes."""
     scene = raster.scene
     cells = np.unique(survey.plane.to_grid(boxes[:, CENTRE], scene) // _SEARCH_CELL_PX, axis=0)
     squares = shapely.box(*((cells - 0.25) * _SEARCH_CELL_PX).T, *((cells + 1.25) * _SEARCH_CELL_PX).T)
     area = shapely.union_all(squares) & scene.outline
     shapely.prepare(area)
-    options = Options(min_score=FAINTEST_SCORE, tile_size=_SEARCH_TILE_PX)
-    plan = plan_tiles(TileDetector(scene, model, options, "cpu"), area)
+    options = Options(min_score=FAINTEST_SCORE, tile_size=_SEARCH_TILE_PX, gsd=survey.searches[raster.runs[-1]].gsd_m)
     with start_workers("cpu") as workers:
-        found = np.concatenate(
-            [
-                detections
-                for results in run_plans([plan], workers)
-                for detections in results.detections(lambda share: report.progress("Searching again", share, 1))
-            ]
-        )
-    return as_boxes(survey.plane.from_grid(corners(found["box"]), scene)), found["score"]
+        for results in run_rasters([plan_raster(scene, area, model, options, "cpu")], workers):
+            for found, grid in results.detections(lambda share: report.progress("Searching again", share, 1)):
+                yield as_boxes(survey.plane.from_grid(corners(found["box"]), grid)), found["score"]

@@ -16,10 +16,11 @@ from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 
 class Search(NamedTuple):
-    """What a run was asked for: a model's name or folder, and the score down to which it kept boxes."""
+    """What a run was asked for: a model's name or folder, the score down to which to keep boxes, and `--gsd`."""
 
     model: str | None
     lowest_score: float
+    gsd_m: float | None
 
 
 def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
@@ -41,7 +42,9 @@ def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
 def read_searches(review: Path) -> dict[int, Search]:
     settings = {run: json.loads(text) for run, text in query(review, "SELECT run, settings FROM runs")}
     return {
-        run: Search(each.get("model"), min(each.get("min_score") or 1, each.get("candidate_score") or 1))
+        run: Search(
+            each.get("model"), min(each.get("min_score") or 1, each.get("candidate_score") or 1), each.get("gsd")
+        )
         for run, each in settings.items()
     }
 
