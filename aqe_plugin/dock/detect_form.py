@@ -148,11 +148,12 @@ class DetectForm(QWidget):
         self.refresh()
 
     def _suit_raster(self) -> None:
-        layer = self.imagery.only_layer()
         if self.is_online() and self.area.currentIndex() == WHOLE_LAYER:
             self.area.setCurrentIndex(MAP_VIEW)
-        searched_into = layer.customProperty(REVIEW_PROPERTY, "") if layer else ""
-        self.add_to_review.setChecked(Path(searched_into) == self._open_review)
+        reviews = set()
+        with suppress(Refusal):  # no imagery is chosen yet
+            reviews = {Path(layer.customProperty(REVIEW_PROPERTY, "")) for layer in self.imagery.chosen().layers}
+        self.add_to_review.setChecked(reviews == {self._open_review})
         self.refresh()
 
     def _describe_download(self) -> str:

@@ -13,14 +13,14 @@ from aqe_plugin.inputs.download import DEFAULT_GSD_M, plan_download, within_limi
 from aqe_plugin.inputs.grid import Grid, Piece, new_tiff
 from aqe_plugin.inputs.rasters import gdal_name, is_remote, layer_title
 
-LICENSED_SUFFIXES = (".ecw", ".sid")
+QGIS_ONLY_SUFFIXES = (".ecw", ".sid", ".kea")  # the engine would open KEA as bare HDF5, without its place
 
 _MARGIN_PX = 256  # so that an object on the area's edge is seen whole
 
 
 def needs_handover(layer: QgsRasterLayer) -> bool:
     """Tell whether it is known beforehand. Of other formats, it is known once the engine has tried."""
-    return layer.providerType() != "gdal" or layer.source().lower().endswith(LICENSED_SUFFIXES)
+    return layer.providerType() != "gdal" or layer.source().lower().endswith(QGIS_ONLY_SUFFIXES)
 
 
 def may_need_handover(layer: QgsRasterLayer) -> bool:

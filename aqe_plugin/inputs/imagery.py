@@ -9,7 +9,7 @@ from typing import NamedTuple
 from qgis.core import QgsCoordinateReferenceSystem, QgsCoordinateTransform, QgsCsException, QgsGeometry, QgsRasterLayer
 
 from aqe_plugin.errors import Refusal
-from aqe_plugin.inputs.handover import LICENSED_SUFFIXES
+from aqe_plugin.inputs.handover import QGIS_ONLY_SUFFIXES
 from aqe_plugin.inputs.rasters import is_online, layer_title
 from aqe_plugin.shapes import polygons, reprojected, union
 
@@ -71,8 +71,8 @@ class Imagery:
         if not self.folder.is_dir():
             raise Refusal(f"There is no folder {self.folder}.")
         files = sorted(path for path in self.folder.glob("[!.]*") if path.suffix.lower() not in _SIDECAR_SUFFIXES)
-        licensed = [path for path in files if path.suffix.lower() in LICENSED_SUFFIXES]
-        if not licensed or not all(map(_is_raster, licensed)):
+        unreadable = [path for path in files if path.suffix.lower() in QGIS_ONLY_SUFFIXES]
+        if not unreadable or not all(map(_is_raster, unreadable)):
             return self
         return Imagery([QgsRasterLayer(str(path), path.stem) for path in files if _is_raster(path)])
 

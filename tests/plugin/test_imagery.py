@@ -85,6 +85,7 @@ def test_the_panel_searches_several_layers_within_the_view(dock, iface, tiles, c
     assert all(map(view.contains, centres))
     assert all(any(map(layer.extent().contains, centres)) for layer in (west, east))
     assert form.imagery.chosen().layers == [east, west]
+    assert form.add_to_review.isChecked()
 
 
 def test_processing_takes_a_folder_or_several_layers(plugin, tiles, home):
@@ -130,6 +131,27 @@ def test_processing_hands_over_a_part(plugin, in_memory, home):
         detect(home, f"{n}.gpkg", INPUT=name, EXTENT=part)["COUNT"] for n, name in enumerate((in_memory, str(SAMPLE)))
     ]
     assert counts[0] == counts[1] > 0
+
+
+@pytest.mark.parametrize(("driver", "name"), [("KEA", "ortho.kea"), ("JPEGXL", "ortho.jxl")])
+def test_a_format_that_the_engines_gdal_lacks_is_handed_over(plugin, home, tmp_path, driver, name):
+    if gdal.GetDriverByName(driver) is None:
+        pytest.skip(f"this QGIS has no {driver} driver")
+    gdal.Translate(str(tmp_path / name), str(SAMPLE), format=driver)
+    boxes = rows(detect(home, INPUT=str(tmp_path / name))["OUTPUT"])
+    extent = QgsRasterLayer(str(SAMPLE)).extent()
+    assert sum(box.geometry().intersects(extent) for box in boxes) > 30
+    assert (home / "boxes-imagery.tif").exists()
+
+
+def test_a_folder_of_ecw_tiles_is_handed_over_as_one_scene(plugin, tiles, home):
+    for tile in tiles:
+        tile.rename(tile.with_suffix(".ecw"))  # no free writer exists, and GDAL goes by what a file holds
+    (record,) = rows(detect(home, FOLDER=str(tiles[0].parent))["OUTPUT"], "runs")
+    assert sorted(Path(name).name for name in gdal.Open(record["source"]).GetFileList()[1:]) == [
+        "boxes-1-imagery.tif",
+        "boxes-2-imagery.tif",
+    ]
 
 
 def test_a_layer_of_another_provider_is_handed_over(plugin, home):

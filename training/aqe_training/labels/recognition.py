@@ -42,7 +42,7 @@ def read_annotations(file: Path, names: dict[int, str], *, has_image: bool) -> l
         case ".json" if (has_image or _JSON_MARK.search(_head(file))) and not is_vector(file):
             with _naming_what_is_invalid(file):
                 return _read_json(file)
-        case ".csv" | ".tsv" if b"annotation_id" in _head(file):
+        case ".csv" | ".tsv" if b"annotation_id" in _head(file).lower():
             with _naming_what_is_invalid(file):
                 return label_studio.read_table(file, read_text(file))
     return []

@@ -63,10 +63,10 @@ def read(file: Path, parsed: object) -> list[Annotation]:
         raise AqeError(f"{file} gives two images the same id. Export it again, or number them apart.")
     for number, item in enumerate(document.annotations, 1):
         where = f"annotation {item.get('id', number)}"
-        if (image := str(item.get("image_id"))) not in shapes:
+        if (image := _key(item.get("image_id"))) not in shapes:
             raise AqeError(f"{file}, {where} is of the image {image}, which the file does not list. Remove it.")
         shapes[image].append(
-            _shape(item, class_name(names.get(str(item.get("category_id"))), file, where), file, where)
+            _shape(item, class_name(names.get(_key(item.get("category_id"))), file, where), file, where)
         )
     # Roboflow lists the data set itself as a category, above the real ones.
     parents = {each.supercategory for each in document.categories if each.supercategory != each.name}
@@ -107,6 +107,11 @@ def write(samples: Sequence[Sample], classes: tuple[str, ...]) -> str:
     categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
     document = {"info": {}, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
     return json.dumps(document)
+
+
+def _key(value: object) -> str:
+    """A table's library may have written the id 1 as 1.0."""
+    return str(value).removesuffix(".0")
 
 
 def _shape(item: dict[str, Any], name: str, file: Path, where: str) -> Shape:

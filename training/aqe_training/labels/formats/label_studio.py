@@ -26,6 +26,7 @@ from aqe_training.labels.annotation import (
 )
 
 _ADDRESS = re.compile(r"\.[a-z]\w{1,3}(\?|$)", re.IGNORECASE)
+_REGION_KEYS = frozenset(["original_width", "rectanglelabels", "polygonlabels", "ellipselabels"])
 _LONGEST_CELL = 2**30
 
 
@@ -84,7 +85,7 @@ def read(file: Path, parsed: object) -> list[Annotation]:
 
 
 def is_flat(record: dict[str, Any]) -> bool:
-    return "annotation_id" in record or any(_regions_in(value) for value in record.values())
+    return any("original_width" in region for value in record.values() for region in _regions_in(value))
 
 
 def read_flat(file: Path, parsed: object) -> list[Annotation]:
@@ -103,13 +104,15 @@ def read_table(file: Path, text: str) -> list[Annotation]:
     csv.field_size_limit(_LONGEST_CELL)
     lines = [line.strip(" ") for line in text.lstrip().split("\n")]
     rows = csv.DictReader(lines, delimiter=max(",;\t", key=lines[0].count), strict=True)
-    records = []
+    records: list[dict[str, Any]] = []
     for row in rows:
         if None in row or (None in row.values() and any(row.values())):
             raise ValueError(f"line {rows.line_num} does not have a cell for each column")
-        cells = {name.strip(): (cell or "").strip() for name, cell in row.items()}
-        records.append({name: json.loads(cell) if cell.startswith("[{") else cell for name, cell in cells.items()})
-    return read_flat(file, records)
+        records.append({name.strip().lower(): (cell or "").strip() for name, cell in row.items()})
+    tools = {name for record in records for name, cell in record.items() if "original_width" in cell}
+    for record in records:
+        record.update({name: json.loads(record[name] or "[]") for name in tools})
+    return read_flat(file, records) if tools else []
 
 
 def _address(data: dict[str, Any]) -> str:
@@ -120,7 +123,7 @@ def _address(data: dict[str, Any]) -> str:
 
 def _regions_in(value: object) -> list[dict[str, Any]]:
     items = value if isinstance(value, list) else []
-    return [item for item in items if isinstance(item, dict) and "original_width" in item]
+    return [item for item in items if isinstance(item, dict) and not _REGION_KEYS.isdisjoint(item)]
 
 
 def _results(regions: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -140,7 +143,8 @@ def _results(regions: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _is_drawn(region: _Region) -> bool:
     """An answer about a shape, such as its text, repeats the shape's geometry."""
     value = region.value
-    has_shape = value.x is not None or bool(value.points or value.vertices) or region.type.startswith(("brush", "bit"))
+    is_shape = region.type.startswith(("rectangle", "polygon", "ellipse", "brush", "bitmask"))
+    has_shape = is_shape or value.x is not None or bool(value.points or value.vertices)
     return has_shape and region.type not in ("labels", "choices", "textarea", "rating", "number", "taxonomy")
 
 
