@@ -225,11 +225,15 @@ class DetectPage(QWidget):
             if not pending.can_continue:
                 pending.forget()
 
+        def recover_or_tidy_up(message: str) -> None:
+            if not recover(task, message):
+                tidy_up()
+
         task = self._engine.run(arguments, credentials)
         pending.remember()
         task.cancelled.connect(tidy_up)
         self.panel.follow(task, "Starting", lambda result: self._conclude(pending, result))
-        task.failed.connect(lambda message: recover(task, message) or tidy_up())
+        task.failed.connect(recover_or_tidy_up)
 
     def _conclude(self, pending: PendingDetection, result: dict[str, Any]) -> None:
         self._deliver(pending)

@@ -44,7 +44,7 @@ def read(file: Path, root: Element) -> list[Annotation]:
 
 def fields_of(elements: list[Element]) -> dict[str, str]:
     """Return the values that some elements hold, as text, as XML attributes or as CVAT's named attributes."""
-    fields = {}
+    fields: dict[str, str] = {}
     for element in elements:
         fields |= {name.lower(): value for name, value in element.items()}
         if element.tag == "attribute":
