@@ -41,7 +41,7 @@ def test_a_pixel_does_not_depend_on_the_window_that_it_is_read_in(tmp_path):
     path = set_in(BRIGHT.values, 701).write(tmp_path / "a.tif")
     whole = seen(path, side=2400)
     for left, top in np.random.default_rng(0).integers(0, 2000, (12, 2)).tolist():
-        assert np.abs(seen(path, left, top, 400) - whole[top : top + 400, left : left + 400]).max() <= 1
+        assert (seen(path, left, top, 400) == whole[top : top + 400, left : left + 400]).all()
 
 
 def test_a_view_stored_with_one_gamma_is_read_with_it_everywhere(tmp_path):

@@ -40,20 +40,23 @@ class Lightening:
         self._medians: dict[int, Array] = {}  # by row; infinite until measured, and NaN without imagery
 
     def to_bytes(self, values: Array, window: Window, read: Read) -> Array:
-        """Return the bytes for `values`, which show `window` at any resolution."""
-        plain = to_bytes(values, self._plain)
-        rows = _cell_places(window.row_off, window.height, values.shape[0], self._shape[0])
-        columns = _cell_places(window.col_off, window.width, values.shape[1], self._shape[1])
-        row_range = range(int(rows[0]), math.ceil(rows[-1]) + 1)
-        column_range = range(int(columns[0]), math.ceil(columns[-1]) + 1)
-        weights = self._weights(row_range, column_range, read)
-        if not weights.any():
-            return plain
-        light = to_bytes(values, self._light)
+        """Return the bytes for `values`, which show `window` at any resolution. They may be changed in place."""
+        rows, ys = _cells_along(window.row_off, window.height, values.shape[0], self._shape[0])
+        columns, xs = _cells_along(window.col_off, window.width, values.shape[1], self._shape[1])
+        weights = self._weights(rows, columns, read)
         if weights.min() == 1:
-            return light
-        share = _interpolation(rows, row_range) @ weights @ _interpolation(columns, column_range).T
-        return cv2.blendLinear(light, plain, share, 1 - share)
+            return to_bytes(values, self._light)
+        pixels = to_bytes(values, self._plain)
+        shares = cv2.convertScaleAbs(cv2.resize(weights, None, fx=_SAMPLES_A_SIDE, fy=_SAMPLES_A_SIDE), alpha=255)
+        down = _extent(shares.any(1)[ys])
+        across = _extent(shares.any(0)[xs])
+        part = pixels[down, across]
+        if part.size:
+            share = shares.take(xs[across], 1).take(ys[down], 0)
+            lift = cv2.subtract(to_bytes(values[down, across], self._light), part)
+            lift = cv2.multiply(lift, cv2.merge([share] * (part.size // share.size)), scale=1 / 255)
+            part += lift.reshape(part.shape)
+        return pixels
 
     def _weights(self, rows: range, columns: range, read: Read) -> Array:
         """Return each cell's share of the lightening, by the darkest block of 3 x 3 cells that it belongs to.
@@ -100,15 +103,17 @@ def _widened(cells: range) -> range:
     return range(cells.start - _REACH_CELLS, cells.stop + _REACH_CELLS)
 
 
-def _cell_places(start_px: int, length_px: int, count: int, cells: int) -> Array:
-    """Return where each of `count` pixels along a window lies, counted from the centre of the first cell."""
-    centres_px = start_px + (np.arange(count) + 0.5) * length_px / count
-    return (centres_px / _CELL_PX - 0.5).clip(0, cells - 1)
+def _cells_along(start_px: int, length_px: int, count: int, cells: int) -> tuple[range, Array]:
+    """Return the cells whose centres enclose a window's side, and the sample of theirs under each of `count` pixels."""
+    samples = ((start_px + (np.arange(count) + 0.5) * length_px / count) // _STEP_PX).astype(int)
+    first, last = ((samples[[0, -1]] + 0.5) / _SAMPLES_A_SIDE - 0.5).clip(0, cells - 1)
+    return range(int(first), math.ceil(last) + 1), samples - int(first) * _SAMPLES_A_SIDE
 
 
-def _interpolation(places: Array, cells: range) -> Array:
-    """Return (places, cells): the weights of linear interpolation."""
-    return (1 - np.abs(places[:, None] - np.array(cells))).clip(0).astype(np.float32)
+def _extent(flags: Array) -> slice:
+    """Return the slice outside which all flags are false."""
+    (places,) = flags.nonzero()
+    return slice(places.min(initial=len(flags)), places.max(initial=0) + 1)
 
 
 def _median(values: Array) -> Array:

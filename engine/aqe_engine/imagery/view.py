@@ -103,7 +103,8 @@ def to_bytes(values: Array, view: View) -> Array:
     if view.stretch is None:
         return values
     if values.dtype == np.uint8:
-        return cv2.LUT(values, _table(view.stretch, view.gamma, 2**8)[None])
+        stretch = view.stretch[:1] if len(set(view.stretch)) == 1 else view.stretch  # one table is twice as fast
+        return cv2.LUT(values, _table(stretch, view.gamma, 2**8)[None])
     if values.dtype == np.uint16:
         tables = _table(view.stretch, view.gamma, 2**16).T
         return cv2.merge([table.take(band) for table, band in zip(tables, cv2.split(values), strict=True)])
