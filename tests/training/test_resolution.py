@@ -2,21 +2,27 @@
 
 import dataclasses
 
+import msgspec
 import numpy as np
 import pytest
 import shapely
 from affine import Affine
 
-from aqe_engine.imagery.scene import open_scene
+import aqe_engine
+from aqe_engine.imagery.scene import Scene, open_scene
 from aqe_engine.models.card import Card, ObjectClass
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
 from aqe_engine.reporting import Silence
+from aqe_engine.store.reader import read_runs
 from aqe_training.evaluation.search import search_samples
 from aqe_training.retraining.child import child_card
 from aqe_training.retraining.fine_tuning import branches_to_train
 from aqe_training.sample import Checked, Sample, as_searched, measured
 from support.command import succeeds
+from support.matching import layer
+from support.models import copy_of_fast
+from support.places import SAMPLE
 from support.rasters import Ground, sample
 
 FAST = find_model("fast")
@@ -83,3 +89,20 @@ def test_a_picture_is_scored_at_the_scale_that_its_labels_state(tmp_path):
         FAST, [labelled(path, {"ship": (9, 9)}, 0.5, 600)], Options(candidate_score=0.3), Silence()
     )
     assert found["box"][:, :2] == pytest.approx(detected, abs=0.01)
+
+
+def test_a_review_is_scored_at_each_classs_own_resolution(tmp_path):
+    """The review records one grid, which is not that of the finer class."""
+    name = aqe_engine.detect(SAMPLE)["class"].mode()[0]
+    ranges = dict.fromkeys(FAST.card.names, (0.7, 0.7)) | {name: (0.35, 0.35)}
+    classes = [msgspec.to_builtins(each) | {"gsd_m": ranges[each.name]} for each in FAST.card.classes]
+    model = find_model(copy_of_fast(tmp_path / "model", classes=classes))
+    counts = succeeds("detect", SAMPLE, "--model", model.folder, "-o", tmp_path / "a.gpkg")["counts"]
+    (run,) = read_runs(tmp_path / "a.gpkg").values()
+    with Scene(SAMPLE, run.view) as scene:
+        given = dataclasses.replace(labelled(SAMPLE, {name: (9, 9)}, 0.7, scene.width), view=run.view)
+    (found,) = search_samples(model, [given], Options(candidate_score=0.3), Silence())
+
+    xs, _ = scene.transform @ tuple(found["box"][:, :2].T)
+    assert (run.view.gsd_m, counts[name] > 0) == (0.7, True)
+    assert sorted(xs) == pytest.approx(sorted(layer(tmp_path / "a.gpkg").centroid.x), abs=0.01)

@@ -85,7 +85,7 @@ class Scene:
         other = copy.copy(self)
         other._lay_grid(view, sides_m or self._central_sides_m)
         other._start_readers(self._idle)
-        self._idle = []
+        self._start_readers([])
         return other
 
     def scale_to(self, other: "Scene") -> Array:
@@ -218,7 +218,7 @@ class Scene:
 
     def _start_readers(self, sources: list[Source]) -> None:
         # A striped file decodes whole rows, so its readers share one handle, and with it GDAL's cache.
-        self._idle = sources
+        self._idle: list[Source] = sources
         self._turns = threading.Semaphore(1 if self.cached_bytes_a_row else _MAX_READERS)
 
     @contextmanager

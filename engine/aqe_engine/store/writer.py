@@ -95,7 +95,9 @@ class ReviewWriter:
 
     def _declare_layers(self) -> None:
         no_text = np.zeros(0, object)
-        boxes = {"geom": no_text} | {field.name: np.zeros(0, _DTYPES[field.type]) for field in schema.BOX_FIELDS}
+        boxes: Columns = {"geom": no_text} | {
+            field.name: np.zeros(0, _DTYPES[field.type]) for field in schema.BOX_FIELDS
+        }
         self._append(schema.DETECTIONS, boxes)
         self._append(schema.CANDIDATES, boxes)
         self._append(schema.ORIGINALS, boxes | {"detection": np.zeros(0, np.int64)})
