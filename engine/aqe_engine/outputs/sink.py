@@ -22,9 +22,12 @@ class Sink(Protocol):
 
     def end(self, unsearched: dict[str, shapely.Geometry]) -> None:
         """Finish the scene, given the ground that was not searched, by reason."""
+        return
 
     def abandon(self) -> None:
         """Forget all of a scene that failed halfway."""
+        return
 
     def close(self) -> None:
         """Complete the output."""
+        return

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import warnings
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -131,18 +132,20 @@ class ReviewWriter:
                 columns |= self._numbered(layer, len(columns["geom"]))
             geometry = columns.pop("geom", None)
             geometry_type = "MultiPolygon" if layer == schema.UNSEARCHED else "Polygon"
-            pyogrio.raw.write(
-                self._path,
-                geometry,
-                list(columns.values()),
-                list(columns),
-                layer=layer,
-                driver="GPKG",
-                geometry_type=None if geometry is None else geometry_type,
-                crs=self._crs,
-                append=layer in self._written,
-                dataset_options=GEOPACKAGE_OPTIONS,
-            )
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "'crs' was not provided")  # a picture has none, as the run has said
+                pyogrio.raw.write(
+                    self._path,
+                    geometry,
+                    list(columns.values()),
+                    list(columns),
+                    layer=layer,
+                    driver="GPKG",
+                    geometry_type=None if geometry is None else geometry_type,
+                    crs=self._crs,
+                    append=layer in self._written,
+                    dataset_options=GEOPACKAGE_OPTIONS,
+                )
             self._written.add(layer)
         self._waiting = {}
         self._waiting_boxes = 0
