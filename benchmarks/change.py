@@ -204,7 +204,7 @@ def scale(boxes: int) -> None:
         Picture(np.full((1600, 1400, 3), 90, np.uint8), 2.0, np.zeros(0), np.zeros(0)).write(raster, 0)
         for date, shift in (("a", (0, 0)), ("b", (0.6, -0.4))):
             review = Path(name, f"{date}.gpkg")
-            write_empty_review(str(raster), review, Options(), Silence(), overwrite=False)
+            write_empty_review([raster], review, Options(), Silence(), overwrite=False)
             seen = random.normal(cars + np.pad(shift, (0, 3)), (0.1, 0.1, 0.1, 0.05, 0.02))[random.random(boxes) > 0.01]
             fields = {"class": "small-vehicle", "score": 0.8, "confidence": 0.99, "status": "unreviewed", "run": 1}
             layer = geopandas.GeoDataFrame(fields, range(len(seen)), geometry=shapely.polygons(corners(seen)), crs=CRS)

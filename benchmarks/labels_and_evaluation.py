@@ -63,7 +63,7 @@ def write_review(path: Path, count: int) -> None:
         raster, "w", "GTiff", side, side, 3, _CRS, _TRANSFORM, "uint8", tiled=True, sparse_ok=True
     ) as file:
         file.write(np.random.default_rng(0).integers(100, 140, (3, corner, corner), "u1"), window=((0, corner),) * 2)
-    write_empty_review(str(raster), path, Options(gsd=0.3), Silence(), overwrite=False)
+    write_empty_review([raster], path, Options(gsd=0.3), Silence(), overwrite=False)
 
     def append(layer: str, shapes: Array, **fields: Array) -> None:
         wkb = shapely.to_wkb(shapely.transform(shapes, lambda xy: np.column_stack(_TRANSFORM @ tuple(xy.T))))

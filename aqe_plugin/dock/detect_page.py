@@ -151,8 +151,6 @@ class DetectPage(QWidget):
         return prepare_input(self.form.imagery.chosen(), self.form.area_to_search(), self.form.gsd_m(), output)
 
     def _options(self, command: str, output: Path) -> list[str]:
-        if command != "detect" and self.form.imagery.chosen().only_layer is None:
-            raise Refusal("This takes one layer. Choose one, or run a search first and choose the mosaic that it adds.")
         options = ["-o", str(output), "--model", self._engine.model["path"]]
         if command != "view":
             options += date_arguments(self.form.date.text())

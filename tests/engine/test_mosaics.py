@@ -14,7 +14,7 @@ from aqe_engine.imagery.listing import list_scenes
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.reporting import Reporter
 from aqe_engine.store.reader import read_runs
-from support.command import aqe, succeeds
+from support.command import aqe, fails, succeeds
 from support.rasters import HALF_METRE, Ground, noise, sample
 
 GROUND = noise(3, 96, 128)
@@ -204,3 +204,15 @@ def test_only_a_review_keeps_its_mosaic(folder, tmp_path):
     succeeds("detect", folder, "-o", tmp_path / "out/a.gpkg")
     succeeds("detect", folder, "-o", tmp_path / "out/b.geojson")
     assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".geojson", ".geojson", ".gpkg", ".vrt"]
+
+
+def test_tiles_are_one_scene_to_label_and_to_view(folder, tmp_path):
+    for left in (0, 64):
+        part(GROUND, left, 0, 64, 96).write(folder / f"{left}.tif")
+    succeeds("view", folder, "-o", tmp_path / "view.tif", "--gsd", 0.5)
+    assert (seen(tmp_path / "view.tif") == GROUND.values).all()
+
+    part(GROUND, 0, 0, 64, 96)._replace(crs="EPSG:32632").write(folder / "elsewhere.tif")
+    assert "these rasters make 2" in fails("view", folder, "-o", tmp_path / "two.tif")
+    succeeds("new", folder, "-o", tmp_path / "a.gpkg")
+    assert len(read_runs(tmp_path / "a.gpkg")) == 2

@@ -7,7 +7,7 @@ import processing
 import pytest
 from desktop import SAMPLE, add_raster, click, screenshot, wait_until
 from osgeo import gdal
-from panel import choose_more, last_view, rows, run
+from panel import choose_more, finish, last_view, rows, run
 from qgis.core import (
     QgsApplication,
     QgsFeedback,
@@ -77,7 +77,9 @@ def test_the_panel_searches_several_layers_within_the_view(dock, iface, tiles, c
     form.area.setCurrentIndex(MAP_VIEW)
     view = canvas.extent()
     choose_more(dock, "Preview what the model sees")
-    assert "takes one layer" in dock.detect.panel.error.text()
+    finish(dock.detect.panel)
+    (preview,) = (layer for layer in project.mapLayers().values() if "as the model sees it" in layer.name())
+    assert all(preview.extent().intersects(layer.extent().buffered(-5)) for layer in (west, east))
     path = run(dock)
     screenshot("layers")
     centres = [box.geometry().centroid().asPoint() for box in rows(path)]

@@ -82,30 +82,30 @@ def detect(
 
 
 @click.command()
-@click.argument("raster")
+@click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
 @click.option("-o", "--output", type=PATH, required=True, help="The .gpkg file to make.")
 @_date_option
 @_reading_options
 @with_console
-def new(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
+def new(console: Console, rasters: tuple[str, ...], output: Path, overwrite: bool, **options: Any) -> None:
     """Make an empty review, to label a raster without detecting."""
     import_without_pandas()
     from aqe_engine.jobs.new import write_empty_review
 
-    write_empty_review(raster, output, parse_options(options), console, overwrite=overwrite)
+    write_empty_review(rasters, output, parse_options(options), console, overwrite=overwrite)
     console.result(f"An empty review is in {output}.", output=output)
 
 
 @click.command()
-@click.argument("raster")
+@click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
 @click.option("-o", "--output", type=PATH, required=True, help="A .tif file, georeferenced, or a .png or .jpg.")
 @_area_option
 @_reading_options
 @with_console
-def view(console: Console, raster: str, output: Path, overwrite: bool, **options: Any) -> None:
+def view(console: Console, rasters: tuple[str, ...], output: Path, overwrite: bool, **options: Any) -> None:
     """Save a raster as the model would see it."""
     import_without_pandas()
     from aqe_engine.jobs.view import write_view
 
-    write_view(raster, output, parse_options(options), console, overwrite=overwrite)
+    write_view(rasters, output, parse_options(options), console, overwrite=overwrite)
     console.result(f"The model's view is in {output}.", output=output)

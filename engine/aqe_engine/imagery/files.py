@@ -86,6 +86,9 @@ def open_file(path: str) -> rasterio.DatasetReader:
         raise _unreadable(path, gdal_cause(error, path)) from None
     except UnicodeEncodeError as error:
         raise RasterError(f"The name {path!a} is not valid Unicode. Rename the file.") from error
+    if path.lower().endswith(".kea") and file.driver != "KEA":
+        file.close()
+        raise _unreadable(path, "the engine has no KEA driver, and as plain HDF5 it would lose its georeferencing")
     if file.count:
         return file
     with closing(file):

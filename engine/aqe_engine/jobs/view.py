@@ -1,13 +1,16 @@
 """`aqe view`: a raster as the model would see it."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import rasterio
 from affine import Affine
 
-from aqe_engine.imagery.listing import files_read
+from aqe_engine.errors import AqeError
+from aqe_engine.imagery.listing import files_read, list_scenes
 from aqe_engine.imagery.resolution import suited_gsd
 from aqe_engine.imagery.zones import zones
 from aqe_engine.inference.area import Area
@@ -20,10 +23,20 @@ from aqe_engine.reporting import Reporter, Silence
 from aqe_engine.staging import staged
 
 
-def write_view(raster: str, output: Path, options: Options, report: Reporter, *, overwrite: bool) -> None:
+def write_view(
+    paths: Sequence[str | Path], output: Path, options: Options, report: Reporter, *, overwrite: bool
+) -> None:
     """Write the pixels that the model would get, reduced further if they are too many for one picture."""
     check_picture_name(output)
-    check_output(output, files_read([raster], options.area), overwrite=overwrite)
+    with TemporaryDirectory() as mosaics:
+        raster, *others = list_scenes(paths, report, Path(mosaics).resolve())
+        if others:
+            raise AqeError(f"A view shows one scene, and these rasters make {1 + len(others)}. Name the files of one.")
+        check_output(output, files_read([raster], options.area), overwrite=overwrite)
+        _draw(raster, output, options, report)
+
+
+def _draw(raster: str, output: Path, options: Options, report: Reporter) -> None:
     asked = Area(options.area) if options.area else None
     model = find_model(options.model)
     with ExitStack() as stack:
