@@ -199,3 +199,11 @@ def test_bad_input_is_named(park, zone_file, tmp_path):
     assert "no zones" in fails("count", park.path, "--zone-field", "name", *output)
     assert "known vector format" in fails("count", park.path, "-o", tmp_path / "counts.xls")
     assert not (tmp_path / "counts.csv").exists()
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".shp", ".csv"])
+def test_a_comparison_is_a_result_that_can_be_replaced(park, tmp_path, suffix):
+    later = CarPark(tmp_path, "later").path
+    command = ("compare", park.path, later, "-o", tmp_path / f"changes{suffix}", "--overwrite")
+    succeeds(*command)
+    assert sum(succeeds(*command)["counts"].values()) == len(aqe_engine.compare(park.path, later)) == 6

@@ -41,7 +41,7 @@ def test_a_geopackage_of_other_layers_is_not_replaced(dialog, dock, home):
 
 def test_chosen_boxes_are_exported_as_points_and_added_to_the_map(dialog, dock, project):
     boxes = rows(dock.review.path)
-    name = boxes[0]["class"]
+    name = max(boxes, key=lambda box: box["confidence"])["class"]
     dialog.format.setCurrentText("GeoPackage")
     choices = dialog.choices
     choices.classes.setCheckedItems([name])
