@@ -45,6 +45,7 @@ class Sweep(QObject):
         self._background = BackgroundJob()
         self._background.finished.connect(self._begin)
         self._background.failed.connect(self.failed)
+        self.failed.connect(self.counted)
         self.review.about_to_write.connect(self._background.cancel)
         self.review.changed.connect(self._follow)
         self.review.reloaded.connect(self._stop_if_started)
@@ -59,6 +60,10 @@ class Sweep(QObject):
         return self.position is not None and any(map(self.review.is_model_class, self.classes))
 
     @property
+    def is_preparing(self) -> bool:
+        return self._background.busy
+
+    @property
     def checked_in_a_row(self) -> int:
         """The number of cells before the first unchecked one."""
         return next((position for position in range(len(self.cells)) if position not in self.checked), len(self.cells))
@@ -66,6 +71,7 @@ class Sweep(QObject):
     def start_audit(self, request: AuditRequest) -> None:
         self.stop()
         self._background.start(partial(prepare_audit, self.review, request))
+        self.counted.emit()
 
     def start(self, plan: SweepPlan) -> None:
         """Begin at the first cell that is not yet checked, which also resumes an earlier sweep."""

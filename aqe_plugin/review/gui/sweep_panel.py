@@ -87,7 +87,7 @@ class SweepPanel(Panel):
         if decided:
             self._sweep.move_on(decided)
         elif self._sweep.cell is None:
-            self._start_or_stop()
+            self.start.click()
         else:
             self._sweep.step_box(1)
 
@@ -126,11 +126,14 @@ class SweepPanel(Panel):
 
     def _show_state(self) -> None:
         sweep = self._sweep
-        self._settings.setVisible(sweep.position is None and not sweep.audit)
+        self._settings.setVisible(sweep.position is None and not sweep.audit and not sweep.is_preparing)
+        self.start.setEnabled(not sweep.is_preparing)
         self.check.setEnabled(sweep.position is not None)
         self.afresh.setVisible(sweep.audit is not None and sweep.position is not None)
         self.margin.say(self._describe_margins())
-        if sweep.audit:
+        if sweep.is_preparing:
+            self.note.setText("Laying out the cells…")
+        elif sweep.audit:
             self.start.setText("Finish")
             self.note.setText(self._describe_cell() or "Every cell of the audit is checked.")
         else:

@@ -74,5 +74,7 @@ def test_each_cell_is_checked_on_the_raster_that_it_lies_on(start, cars, tmp_pat
 
 
 def test_a_class_that_was_not_searched_for_cannot_be_audited(start, place, tmp_path):
-    assert audit(start(place.write(tmp_path / "a.gpkg", classes=["ship"]))).audit is None
+    workbench = start(place.write(tmp_path / "a.gpkg", classes=["ship"]))
+    assert audit(workbench).audit is None
+    assert workbench.sweep_panel.start.isEnabled()
     assert "No model has searched" in messages()
