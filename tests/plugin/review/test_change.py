@@ -22,7 +22,7 @@ from aqe_plugin.dock.map_section import MapSection
 from aqe_plugin.dock.report_section import ReportSection
 from aqe_plugin.engine_client.client import EngineClient
 
-PAINTED = 3
+PAINTED = 6
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,7 @@ def test_a_date_that_is_set_names_the_layers_and_can_be_undone(sections, start, 
 def test_processing_compares_and_reports(dates, project):
     reviews = {"BEFORE": str(dates / "may.gpkg"), "AFTER": str(dates / "june.gpkg")}
     result = processing.runAndLoadResults(Compare().create(), {**reviews, "OUTPUT": str(dates / "changes.gpkg")})
-    assert result["GONE"] >= PAINTED - 1
+    assert result["GONE"] >= PAINTED / 2
     assert layer_names(project) == {"Changes, 2026-05-02 to 2026-06-14"}
 
     zones = QgsVectorLayer("Polygon?crs=EPSG:32631&field=site:string", "zones", "memory")
