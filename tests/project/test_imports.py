@@ -46,7 +46,7 @@ def imports(package):
 
 
 def test_the_plugin_imports_only_the_standard_library_and_what_qgis_brings():
-    allowed = {*sys.stdlib_module_names, "qgis", "numpy", "aqe_plugin"}
+    allowed = {*sys.stdlib_module_names, "qgis", "numpy", "osgeo", "aqe_plugin"}
     assert [(path, name) for path, name in imports("aqe_plugin") if name.split(".")[0] not in allowed] == []
 
 
