@@ -62,11 +62,12 @@ def likeness(own: Survey, other: Survey, box: Array, shift: Array) -> Likeness:
     is_hidden = bool(is_blank or (is_white and here[~is_inside].mean() < _CLOUD_GREY))
     is_around = ~cv2.dilate(is_inside.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
     # Edges tell more than tones do: a stain, or a shadow, is as dark as the car that stood there.
-    edges = (each - cv2.GaussianBlur(each, (0, 0), _DETAIL_PX) for each in (here, there))
+    edges_here, edges_there = (each - cv2.GaussianBlur(each, (0, 0), _DETAIL_PX) for each in (here, there))
     # Correlation is blind to contrast, so the gap between two buses would pass for the bus that stood in it.
     gain = np.clip(_contrast(here, there, is_around), 1 / _MOST_GAIN, _MOST_GAIN)
     agreement = np.exp(-abs(np.log(_contrast(here, there, is_inside) / gain)) / 2)
-    return Likeness(agreement * _correlation(*edges, is_inside), _correlation(here, there, is_around), is_hidden)
+    inside = agreement * _correlation(edges_here, edges_there, is_inside)
+    return Likeness(inside, _correlation(here, there, is_around), is_hidden)
 
 
 def faint_scores(survey: Survey, boxes: Array, names: Array, report: Reporter) -> Array:

@@ -11,7 +11,7 @@ import shapely
 from affine import Affine
 from rasterio.features import geometry_mask
 
-from aqe_engine.analysis.survey import Survey
+from aqe_engine.analysis.survey import Survey, transformed
 from aqe_engine.geometry.boxes import CENTRE, Array, W, corners
 from aqe_engine.geometry.ground import is_on_earth
 
@@ -85,7 +85,7 @@ class MapSheet:
         return Map(_address(picture), aspect, self._labels(), self._scale(), has_north, self._has_veil)
 
     def _in_pixels(self, points: Array) -> Array:
-        return np.stack(~self._to_plane @ (points[..., 0], points[..., 1]), -1)
+        return transformed(points, ~self._to_plane)
 
     def _labels(self) -> list[Label]:
         sheet = shapely.box(*(self._to_plane @ (0, self._size[1])), *(self._to_plane @ (self._size[0], 0)))

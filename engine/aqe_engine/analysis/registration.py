@@ -73,7 +73,7 @@ def _commonest_offset(old: Array, new: Array, widths: float) -> Array:
     is_alike = np.isclose(voters[voter, W], new[other, W], rtol=0.2)
     offsets = (new[other, CENTRE] - voters[voter, CENTRE])[is_alike]
     edges = np.linspace(-reach, reach, round(2 * reach / step) + 1)
-    votes = cv2.boxFilter(np.histogram2d(*offsets.T, (edges, edges))[0], -1, (3, 3), normalize=False)
+    votes = cv2.boxFilter(np.histogram2d(offsets[:, 0], offsets[:, 1], [edges, edges])[0], -1, (3, 3), normalize=False)
     if votes.max() < max(_LEAST_VOTES, len(voters) / 4):
         return np.zeros((0, 2))
     # Where rows repeat, several offsets fit about as well, and the smallest is the likeliest.

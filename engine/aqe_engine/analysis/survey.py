@@ -12,6 +12,7 @@ import geopandas
 import numpy as np
 import pyproj
 import shapely
+from affine import Affine
 
 from aqe_contract import schema
 from aqe_contract.changes import period
@@ -61,11 +62,11 @@ class Plane:
         return reproject(points, self.crs, crs, near) if crs and self.crs and is_on_earth(crs) else points
 
     def from_grid(self, points: Array, scene: Scene) -> Array:
-        return self.from_crs(np.stack(scene.transform @ (points[..., 0], points[..., 1]), -1), scene.crs)
+        return self.from_crs(transformed(points, scene.transform), scene.crs)
 
     def to_grid(self, points: Array, scene: Scene) -> Array:
         points = self.to_crs(points, scene.crs, scene.transform @ (scene.width / 2, scene.height / 2))
-        return np.stack(~scene.transform @ (points[..., 0], points[..., 1]), -1)
+        return transformed(points, ~scene.transform)
 
 
 class Raster(NamedTuple):
@@ -185,7 +186,7 @@ class Survey:
         on_grid = on_grid / reduction
         start = np.floor(on_grid.min(0)).astype(int) - 2
         size = np.ceil(on_grid.max(0)).astype(int) + 2 - start
-        window = scene.read(*start.tolist(), *size.tolist(), reduction)
+        window = scene.read(int(start[0]), int(start[1]), int(size[0]), int(size[1]), reduction)
         # OpenCV counts from the centre of the first pixel.
         source = (on_grid - start - 0.5).astype(np.float32)
         target = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32) - 0.5
@@ -210,6 +211,10 @@ class Survey:
     def _close_rasters(self) -> None:
         while self._open:
             self._open.pop().close()
+
+
+def transformed(points: Array, t: Affine) -> Array:
+    return points @ np.array([(t.a, t.d), (t.b, t.e)]) + (t.c, t.f)
 
 
 def as_boxes(rectangles: Array) -> Array:
