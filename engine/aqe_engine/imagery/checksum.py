@@ -56,6 +56,6 @@ def _quarter_means(patch: Array) -> list[float]:
     return [float(quarter.sum(dtype=float)) / max(1, quarter.size) for quarter in quarters]
 
 
-def _parts(text: str) -> tuple[Array, Array]:
+def _parts(text: str) -> tuple[np.void, Array]:
     data = base64.b64decode(text)
     return np.frombuffer(data, _PLACE, 1)[0], np.frombuffer(data, "<f4", offset=_PLACE.itemsize)

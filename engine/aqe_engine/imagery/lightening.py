@@ -77,7 +77,8 @@ class Lightening:
         held = [
             self._medians.setdefault(row, np.full(self._shape[1], np.inf, np.float32)) for row in range(top, bottom)
         ]
-        x, y, width, height = cv2.boundingRect(np.isinf([row[left:right] for row in held]).view(np.uint8))
+        is_unmeasured = np.isinf(np.array([row[left:right] for row in held]))
+        x, y, width, height = cv2.boundingRect(is_unmeasured.view(np.uint8))
         if width:
             measured = self._measure(left + x, top + y, width, height, read)
             for row, values in zip(held[y:], measured, strict=False):

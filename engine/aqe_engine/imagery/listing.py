@@ -55,7 +55,7 @@ def files_read(rasters: Iterable[str], area: str | None) -> list[str]:
 
 def _without_parts(rasters: dict[str, str]) -> list[str]:
     """Leave out the files that a listed VRT or delivery shows whole. `rasters` are by their real paths."""
-    shown = set()
+    shown: set[str] = set()
     for whole in rasters.values():
         if parts := rasters.keys() & map(os.path.realpath, parts_of(whole)):
             with closing(open_file(whole)) as outer:
