@@ -30,8 +30,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            error.message = redacted(error.message)  # click quotes the arguments that it cannot place
-            raise
+            if redacted(error.message) == error.message:
+                raise
+            # click quotes the arguments that it cannot place.
+            raise click.UsageError(redacted(error.message), error.ctx) from None
 
 
 @click.group(

@@ -29,7 +29,7 @@ def read_folder(root: Path, files: list[Path], label_files: list[Path], report: 
     """Read `label_files`, with the images and declarations among `files`. Return None if they hold no labels."""
     exports = [arcgis.Export(file) for file in files if file.name.lower() == arcgis.DEFINITION]
     images: Images = defaultdict(list)
-    masks = []
+    masks: list[Path] = []
     for file in files:
         if file.suffix.lower() in RASTER_SUFFIXES:
             (masks if any(each.is_mask(file) for each in exports) else images[file.stem.casefold()]).append(file)
