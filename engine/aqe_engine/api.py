@@ -66,6 +66,16 @@ def compare(before: str | Path, after: str | Path, *, rasters: Sequence[str | Pa
     return compare(before, after, rasters=rasters)
 
 
+def report(review: str | Path, output: str | Path, **options: Any) -> None:
+    """Write a review's report to an .html file.
+
+    The keywords are the options of `aqe report`: `zones`, `zone_field`, `before`, `title`, `rasters` and `overwrite`.
+    """
+    from aqe_engine.analysis.report import write_report
+
+    write_report(review, output, **options)
+
+
 def read_boxes(review: str | Path, classes: Iterable[str] | None = None, **choices: Any) -> geopandas.GeoDataFrame:
     """Return a review's boxes, less the rejected ones.
 

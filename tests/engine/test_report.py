@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import shapely
 
+import aqe_engine
 from aqe_engine.analysis.charts import histogram, rose
-from aqe_engine.analysis.report import write_report
 from support.car_park import CARS, GRID, add_boxes, append, execute, on_map, review, scene
 from support.command import fails, succeeds
 from support.places import ROOT, SAMPLE
@@ -71,7 +71,7 @@ def test_text_stays_text_and_nothing_leads_outside_the_page(tmp_path):
     terms = rf"{MARKUP} From {tmp_path}/My labels/set.gpkg and C:\Users\Zoë B\x.tif; see https://example.org/a/terms"
     execute(path, "UPDATE runs SET card = json_set(card, '$.terms', ?, '$.name', ?)", terms, str(tmp_path / "mine"))
     zones = geopandas.GeoDataFrame({"name": [MARKUP]}, geometry=[pixels_box(0, 0, 400, 400)], crs=UTM)
-    write_report(path, tmp_path / "report.html", zones=zones, title=MARKUP)
+    aqe_engine.report(path, tmp_path / "report.html", zones=zones, title=MARKUP)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert table(page, "zones")[0][:2] == [MARKUP, MARKUP]

@@ -46,7 +46,7 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
         else:
             outlines = _in_file_pixels(annotation, image, source.size)
         if source.crs:
-            outlines = _on_grid(outlines, scene)
+            outlines = scene.from_file_pixels(outlines)
     boxes = from_corners(outlines)
     has_area = boxes[:, 2:4].min(1) > MIN_SIDE_PX
     if not has_area.all():
@@ -95,13 +95,3 @@ def _in_file_pixels(annotation: Annotation, image: Path, size: tuple[int, int]) 
     if len(points) and ((points.min(1) >= size) | (points.max(1) <= 0)).any(1).all():
         raise AqeError(f"Every label in {annotation.file} lies outside {image}. They must be in that image's pixels.")
     return points
-
-
-def _on_grid(points: Array, scene: Scene) -> Array:
-    """Undo `to_file_pixels`. That is affine or, for a warped file, so nearly that a few corrections converge."""
-    origin, right, down = scene.to_file_pixels(np.array([(0, 0), (scene.width, 0), (0, scene.height)], float))
-    to_grid = np.linalg.inv([(right - origin) / scene.width, (down - origin) / scene.height])
-    on_grid = (points - origin) @ to_grid
-    for _ in range(4):
-        on_grid += (points - scene.to_file_pixels(on_grid)) @ to_grid
-    return on_grid
