@@ -12,6 +12,7 @@ from aqe_plugin.algorithms.change import Compare
 from aqe_plugin.algorithms.count import Count
 from aqe_plugin.algorithms.detect import Detect
 from aqe_plugin.algorithms.export import ExportResults, ExportTrainingData
+from aqe_plugin.algorithms.learn import Learn
 from aqe_plugin.algorithms.report import Report
 from aqe_plugin.algorithms.training import Evaluate, Retrain
 from aqe_plugin.dock.dock import Dock
@@ -84,5 +85,5 @@ class Provider(QgsProcessingProvider):
         return QIcon(str(ICON))
 
     def loadAlgorithms(self) -> None:
-        for algorithm in (Detect, Count, Compare, Report, ExportResults, ExportTrainingData, Retrain, Evaluate):
+        for algorithm in (Detect, Learn, Count, Compare, Report, ExportResults, ExportTrainingData, Retrain, Evaluate):
             self.addAlgorithm(algorithm())

@@ -22,6 +22,7 @@ from aqe_contract.confidence import confidence
 from aqe_engine.cli import main as aqe
 from aqe_engine.cli.console import table
 from aqe_engine.models.catalogue import find_model
+from aqe_engine.models.folder import Model
 from aqe_engine.options import MIN_SCORE
 from aqe_engine.process import owning_process
 
@@ -42,13 +43,19 @@ class Ground(NamedTuple):
     boxes: np.ndarray
 
 
-def read_ground(folder: Path, classes: list[str]) -> Ground:
-    model = find_model("fast")
+def detections_of(folder: Path, model: Model) -> Path:
+    """Return the folder of DOTA text that holds a set's boxes, candidates included."""
     found = CACHE / model.hash[:8] / folder.name
     if not found.exists():
         arguments = ["detect", str(folder / "images"), "--format", "dota", "--min-score", "0.1", "-o", str(found)]
-        arguments += ["--model", "fast"]
+        arguments += ["--model", model.card.name]
         assert CliRunner().invoke(aqe, arguments).exit_code == 0
+    return found
+
+
+def read_ground(folder: Path, classes: list[str]) -> Ground:
+    model = find_model("fast")
+    found = detections_of(folder, model)
     scalings = {each.name: each.confidence for each in model.card.classes}
     images = []
     first_cell = 0
@@ -75,17 +82,24 @@ def read_image(path: Path, found: Path, classes: list[str], scalings: dict[str, 
     boxes["score"] = [row[9] for row in rows]
     boxes["sigma_deg"] = [row[10] for row in rows]
     boxes["confidence"] = [confidence(float(row[9]), *scalings[row[8]]) for row in rows]
-    is_missed = np.ones(len(labels), bool)
-    tree = shapely.STRtree(labels)
-    for box in np.argsort(-boxes["score"]):
-        near = [label for label in tree.query(shapes[box]) if is_missed[label]]
-        iou = shapely.area(labels[near] & shapes[box]) / shapely.area(labels[near] | shapes[box])
-        if iou.max(initial=0) >= SAME_OBJECT_IOU:
-            boxes["is_real"][box] = True
-            is_missed[near[iou.argmax()]] = False
+    boxes["is_real"], is_missed = match(shapes, boxes["score"], labels)
     objects = np.concatenate([boxes["cell"][boxes["is_real"]], cells_of(labels[is_missed])])
     areas = np.outer(heights, widths).ravel()
     return Ground(areas, np.bincount(objects, minlength=len(areas)), boxes)
+
+
+def match(shapes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Tell which boxes are real, and which labels have no box."""
+    is_real = np.zeros(len(shapes), bool)
+    is_missed = np.ones(len(labels), bool)
+    tree = shapely.STRtree(labels)
+    for box in np.argsort(-scores):
+        near = [label for label in tree.query(shapes[box]) if is_missed[label]]
+        iou = shapely.area(labels[near] & shapes[box]) / shapely.area(labels[near] | shapes[box])
+        if iou.max(initial=0) >= SAME_OBJECT_IOU:
+            is_real[box] = True
+            is_missed[near[iou.argmax()]] = False
+    return is_real, is_missed
 
 
 def read_envelopes(path: Path, classes: list[str]) -> tuple[np.ndarray, list[list[str]]]:

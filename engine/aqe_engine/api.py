@@ -39,6 +39,20 @@ def detect(path: str | Path | Iterable[str | Path], **options: Any) -> geopandas
         return geopandas.read_file(record, sql=boxes_sql(record))
 
 
+def learn(
+    review: str | Path, output: str | Path | None = None, *, rasters: Sequence[str | Path] = (), overwrite: bool = False
+) -> geopandas.GeoDataFrame:
+    """Return a review's boxes and candidates by `fid`, with a `confidence` that has learnt from its decisions.
+
+    With an `output`, also write a copy of the review that holds it. `rasters` names any raster that has moved.
+    """
+    from aqe_engine.analysis.learning import learn
+    from aqe_engine.reporting import Reporter
+
+    named = [str(raster) for raster in rasters]
+    return learn(Path(review), Path(output) if output else None, named, Reporter(), overwrite=overwrite).boxes
+
+
 def count(
     reviews: str | Path | Iterable[str | Path],
     zones: str | Path | geopandas.GeoDataFrame | None = None,

@@ -37,6 +37,7 @@ def test_every_algorithm_has_help():
         "detect",
         "count",
         "compare",
+        "learn",
         "report",
         "exportresults",
         "exporttrainingdata",
@@ -181,3 +182,14 @@ def test_qgis_process(plugin_zip, home, tmp_path):
     subprocess.run([program, "plugins", "enable", "aqe_plugin"], **options)
     subprocess.run([program, "run", "aqe:detect", "--", f"INPUT={SAMPLE}", "OUTPUT=boxes.gpkg"], **options)
     assert len(rows(home / "boxes.gpkg")) > 50
+
+
+def test_learning_writes_a_copy_in_which_the_decisions_have_moved_the_rest(review, home):
+    layer = QgsVectorLayer(f"{review}|layername=detections")
+    cars = [box for box in layer.getFeatures() if box["class"] == "small-vehicle"]
+    status = layer.fields().indexOf("status")
+    layer.dataProvider().changeAttributeValues({box.id(): {status: "rejected"} for box in cars[:10]})
+    result = processing.run("aqe:learn", {"INPUT": layer, "OUTPUT": str(home / "learnt.gpkg")})
+    learnt = QgsVectorLayer(f"{result['OUTPUT']}|layername=detections")
+    assert result["COUNT"] >= len(cars) - 10
+    assert sum(learnt.getFeature(box.id())["confidence"] < box["confidence"] for box in cars[10:]) > len(cars) / 2

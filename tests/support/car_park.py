@@ -59,4 +59,6 @@ def append(path, layer, shapes, fields):
 
 def execute(path, sql, *values):
     with closing(sqlite3.connect(path)) as database, database:
+        for name in ("ST_IsEmpty", "ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY"):
+            database.create_function(name, 1, lambda _: 1 / 0)  # triggers name these, and call them for new shapes
         database.execute(sql, values)

@@ -3,57 +3,19 @@
 from __future__ import annotations
 
 import os
-import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from aqe_plugin.aqe_contract.confidence import DEFAULT_SCALING, confidence
-from aqe_plugin.aqe_contract.schema import CANDIDATES, DETECTIONS, FORMAT_VERSION, ORIGINALS, RUNS
+from aqe_plugin.aqe_contract.migrations import MIGRATIONS, Migration, upgrade, version_of
+from aqe_plugin.aqe_contract.schema import FORMAT_VERSION
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.store.geopackage import connect, transaction
-
-Migration = Callable[[sqlite3.Connection], None]
-
-
-def _to_version_2(database: sqlite3.Connection) -> None:
-    """Give boxes a confidence, runs a date and a relative source, and both layers of boxes one count."""
-    database.create_function("default_confidence", 1, _default_confidence)
-    for table in (DETECTIONS, CANDIDATES, ORIGINALS):
-        _add_column(database, table, "confidence", "REAL")
-        database.execute(f"UPDATE {table} SET confidence = default_confidence(score)")  # nosec B608
-    _add_column(database, RUNS, "date", "TEXT")
-    _add_column(database, RUNS, "relative_source", "TEXT")
-
-    counts = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name IN ('detections', 'candidates')"
-    (last_fid,) = database.execute(counts).fetchone()
-    database.execute("UPDATE candidates SET fid = fid + ?", [last_fid])
-    database.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'candidates'", [2 * last_fid])
-
-
-def _default_confidence(score: object) -> float | None:
-    is_score = isinstance(score, float) and 0 <= score <= 1
-    return round(confidence(score, *DEFAULT_SCALING), 4) if is_score else None
-
-
-def _add_column(database: sqlite3.Connection, table: str, name: str, kind: str) -> None:
-    """A field of that name that the analyst added keeps its values, under another."""
-    taken = {row["name"].lower() for row in database.execute("SELECT name FROM pragma_table_info(?)", [table])}
-    if name in taken:
-        free = f"own_{name}"
-        while free in taken:
-            free = f"own_{free}"
-        database.execute(f"ALTER TABLE {table} RENAME COLUMN {name} TO {free}")
-    database.execute(f"ALTER TABLE {table} ADD COLUMN {name} {kind}")
-
-
-MIGRATIONS: dict[int, Migration] = {2: _to_version_2}
-"""By version, the step that leads to it from the one before. A step must not commit, which `executescript` does."""
 
 
 def read_version(path: Path, newest: int = FORMAT_VERSION) -> int:
     """Return a review's format version, or refuse one that is newer than this release."""
     with connect(path) as database:
-        version = _version(database)
+        version = version_of(database)
     if version > newest:
         raise Refusal(
             f"{path.name} is of format version {version}, and this release reads version {newest}. "
@@ -70,11 +32,5 @@ def migrate(path: Path, newest: int = FORMAT_VERSION, migrations: Mapping[int, M
     if read_version(path, newest) == newest or not all(os.access(each, os.W_OK) for each in (path, path.parent)):
         return
     with connect(path) as database, transaction(database):
-        # Read again, now that no other QGIS can be at the same work.
-        for version in range(_version(database) + 1, newest + 1):
-            migrations[version](database)
-        database.execute("UPDATE aqe_format SET version = ?", [newest])
-
-
-def _version(database: sqlite3.Connection) -> int:
-    return database.execute("SELECT max(version) FROM aqe_format").fetchone()[0] or 1
+        # It reads the version again, now that no other QGIS can be at the same work.
+        upgrade(database, newest, migrations)

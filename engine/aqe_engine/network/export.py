@@ -27,18 +27,25 @@ class _Candidates(nn.Module):
 
 def export_onnx(network: Detector, path: Path) -> None:
     """Write a float32 graph from uint8 `pixels` and `min_score` to the `candidates` of `Detector.select`."""
-    module = _Candidates(copy.deepcopy(network)).cpu().float().eval()
-    fold_batch_norm(module)
-    module.requires_grad_(False)
     # The exporter takes a size of 1 for a constant, so the example has two images and two cells at the coarsest stride.
-    example = torch.zeros(2, 256, 384, 3, dtype=torch.uint8), torch.tensor(0.0)
+    example = {"pixels": torch.zeros(2, 256, 384, 3, dtype=torch.uint8), "min_score": torch.tensor(0.0)}
+    free_axes = {0: "images", 1: "height", 2: "width"}, None
+    export_graph(_Candidates(copy.deepcopy(network)), example, "candidates", free_axes, path)
+
+
+def export_graph(
+    module: nn.Module, example: dict[str, Tensor], output: str, free_axes: tuple[dict[int, str] | None, ...], path: Path
+) -> None:
+    """Write a module, which is made fit for inference in place, as a float32 graph with inputs like the `example`."""
+    fold_batch_norm(module.cpu().float().eval())
+    module.requires_grad_(False)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module,
-            example,
-            input_names=["pixels", "min_score"],
-            output_names=["candidates"],
-            dynamic_shapes=({0: "images", 1: "height", 2: "width"}, None),
+            tuple(example.values()),
+            input_names=list(example),
+            output_names=[output],
+            dynamic_shapes=free_axes,
             opset_version=18,
             verbose=False,
         )

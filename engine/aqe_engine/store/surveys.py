@@ -1,4 +1,4 @@
-"""What comparisons and reports read from a review."""
+"""What comparisons, reports and learning read from a review."""
 
 import json
 from pathlib import Path
@@ -25,7 +25,7 @@ class Search(NamedTuple):
 
 def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
     """Return every box of a layer that has a shape, the rejected ones too, with its fid as `box_fid`."""
-    fields = "class, status, score, confidence, length_m, width_m, azimuth_deg"
+    fields = "class, status, run, score, confidence, length_m, width_m, azimuth_deg"
     sql = f"SELECT geom, fid + 0 AS box_fid, {fields} FROM {box_table(review, layer)}"  # nosec B608
     try:
         with plainly_named(review) as source:
@@ -37,6 +37,12 @@ def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
     boxes["class"] = boxes["class"].astype(object).fillna("")
     boxes["status"] = boxes["status"].astype(object).fillna(schema.ADDED)
     return boxes.astype(dict.fromkeys(("score", "confidence", "length_m", "width_m", "azimuth_deg"), float))
+
+
+def read_reclassed(review: Path) -> list[tuple[int, str]]:
+    """Return the fid of each box whose class the analyst changed, with the class that the model gave it."""
+    joined = "originals JOIN detections ON detections.fid = originals.detection"
+    return query(review, f"SELECT detection, originals.class FROM {joined} WHERE originals.class != detections.class")  # nosec B608
 
 
 def read_searches(review: Path) -> dict[int, Search]:

@@ -81,7 +81,7 @@ class ReviewWriter:
             card=_json(self._model.card),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             date=self._options.date or self._scene.date,
-            relative_source=_relative(self._scene.path, self._home) if self._home else None,
+            relative_source=relative_source(self._scene.path, self._home) if self._home else None,
         )
         self._append(schema.RUNS, run)
 
@@ -151,7 +151,7 @@ class ReviewWriter:
         self._waiting_boxes = 0
 
 
-def _relative(source: str, folder: Path) -> str | None:
+def relative_source(source: str, folder: Path) -> str | None:
     """Return None for a raster that is no plain file, or that lies on another drive."""
     if not Path(source).exists() or Path(source).drive != folder.drive:
         return None

@@ -1,0 +1,112 @@
+"""How many errors are left after a scripted analyst's 100 decisions, with and without learning from them.
+
+    python benchmarks/learning.py SET...
+
+A set is a folder of `images` and DOTA's `labelTxt`, detected as for benchmarks/audits.py. Images whose names start with
+the same P and number are one scene, and all others together are one. Scenes of under 300 boxes are left out. The
+script decides the boxes nearest to an even chance, and the learner is refitted after every five. An error is an
+undecided box on the wrong side of an even chance, so an object that the model gave no candidate for is not counted.
+"""
+
+import re
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from audits import detections_of, match, read_envelopes
+
+from aqe_contract.confidence import confidence
+from aqe_contract.learning import Learner
+from aqe_engine.analysis.appearance import describe
+from aqe_engine.analysis.survey import as_boxes
+from aqe_engine.cli.console import table
+from aqe_engine.geometry.boxes import SIDES
+from aqe_engine.imagery.scene import open_scene
+from aqe_engine.models.catalogue import find_model
+from aqe_engine.process import owning_process
+from aqe_engine.reporting import Silence
+
+DECISIONS = 100
+DECISIONS_A_FIT = 5
+FEWEST_BOXES = 300
+VEHICLES = ["small-vehicle", "large-vehicle"]  # the field sets' labellers tell them apart otherwise than DOTA's
+
+
+class Boxes(NamedTuple):
+    names: np.ndarray
+    features: np.ndarray
+    sides: np.ndarray
+    priors: np.ndarray
+    is_real: np.ndarray
+
+
+def read_scenes(folder: Path) -> dict[str, Boxes]:
+    model = find_model("fast")
+    found = detections_of(folder, model)
+    scalings = {each.name: each.confidence for each in model.card.classes}
+    families = [VEHICLES, *([name] for name in scalings if name not in VEHICLES)]
+    images = defaultdict(list)
+    for path in sorted((folder / "images").iterdir()):
+        if (found / f"{path.stem}.txt").exists() and path.suffix in (".jpg", ".png", ".tif", ".webp"):
+            images[re.match(r"(P\d+)?", path.stem)[0] or folder.name].append(path)
+    scenes = {}
+    for name, paths in images.items():
+        if sum(len((found / f"{path.stem}.txt").read_text().splitlines()) for path in paths) >= FEWEST_BOXES:
+            parts = [part for path in paths if (part := read_image(path, found, families, scalings))]
+            scenes[name] = Boxes(*map(np.concatenate, zip(*parts, strict=True)))
+    return scenes
+
+
+def read_image(path: Path, found: Path, families: list[list[str]], scalings: dict) -> Boxes | None:
+    rows = []
+    is_real = []
+    for family in families:
+        labels, _ = read_envelopes(path.parents[1] / "labelTxt" / f"{path.stem}.txt", family)
+        shapes, family_rows = read_envelopes(found / f"{path.stem}.txt", family)
+        rows += family_rows
+        is_real += match(shapes, np.array([row[9] for row in family_rows], float), labels)[0].tolist()
+    if not rows:
+        return None
+    boxes = as_boxes(np.array([row[:8] for row in rows], float).reshape(-1, 4, 2))
+    with open_scene(path, report=Silence()) as scene:
+        features = describe(scene, boxes)
+    priors = [confidence(float(row[9]), *scalings[row[8]]) for row in rows]
+    return Boxes(np.array([row[8] for row in rows]), features, boxes[:, SIDES], np.array(priors), np.array(is_real))
+
+
+def review(boxes: Boxes, *, learns: bool) -> tuple[int, float]:
+    """Return the errors that are left, and how many the confidences expect."""
+    members = [np.flatnonzero(boxes.names == name) for name in np.unique(boxes.names)]
+    learners = [Learner(boxes.features[each], boxes.sides[each], boxes.priors[each]) for each in members]
+    chances = boxes.priors.copy()
+    is_decided = np.zeros(len(chances), bool)
+    for _ in range(DECISIONS // DECISIONS_A_FIT):
+        is_decided[np.argsort(np.abs(chances - 0.5) + is_decided, kind="stable")[:DECISIONS_A_FIT]] = True
+        for each, learner in zip(members, learners, strict=True) if learns else ():
+            decided = np.flatnonzero(is_decided[each])
+            chances[each] = learner.confidences(decided, boxes.is_real[each][decided])
+    errors = ((chances >= 0.5) != boxes.is_real)[~is_decided].sum()
+    return int(errors), float(np.minimum(chances, 1 - chances)[~is_decided].sum())
+
+
+def main(folders: list[str]) -> None:
+    rows = [("scene", "boxes", "errors without learning", "with", "expected")]
+    for folder in map(Path, folders):
+        start = time.process_time()
+        scenes = read_scenes(folder)
+        seconds = time.process_time() - start
+        figures = []
+        for name, boxes in scenes.items():
+            figures.append((len(boxes.names), review(boxes, learns=False)[0], *review(boxes, learns=True)))
+            rows.append((name, *map(round, figures[-1])))
+        rows.append((f"all of {folder.name}", *map(round, np.sum(figures, 0))))
+        print(f"{folder.name}: {rows[-1][1] / seconds:.0f} boxes read and described a second of processor time")
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    with owning_process():
+        main(sys.argv[1:])

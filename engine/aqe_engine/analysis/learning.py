@@ -1,0 +1,138 @@
+"""`aqe learn`: the confidence of a review's undecided boxes, mended by how they resemble the decided ones."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import geopandas
+import numpy as np
+import pandas
+import shapely
+
+from aqe_contract import schema
+from aqe_contract.classes import class_key
+from aqe_contract.confidence import DEFAULT_SCALING, confidence
+from aqe_contract.learning import Learner
+from aqe_engine.analysis.appearance import FEATURES, describe
+from aqe_engine.analysis.survey import Survey, as_boxes
+from aqe_engine.errors import AqeError
+from aqe_engine.geometry.boxes import CENTRE, SIDES, Array, corners
+from aqe_engine.outputs.destination import naming_write_failures
+from aqe_engine.outputs.protection import check_output
+from aqe_engine.reporting import Reporter
+from aqe_engine.staging import staged
+from aqe_engine.store.census import read_checked
+from aqe_engine.store.copies import copy_review, set_confidences, set_rasters
+from aqe_engine.store.surveys import read_box_layer, read_reclassed
+
+_LAYERS = (schema.DETECTIONS, schema.CANDIDATES)
+
+
+class Learnt(NamedTuple):
+    """The boxes by fid, each with its `layer`; how many were learnt from; and how many others were updated."""
+
+    boxes: geopandas.GeoDataFrame
+    decided: int
+    updated: int
+
+
+def learn(review: Path, output: Path | None, rasters: Sequence[str], report: Reporter, *, overwrite: bool) -> Learnt:
+    """Learn from a review's decisions and, with an `output`, write a copy of it that holds the result."""
+    if output is None:
+        with Survey(review, rasters) as survey:
+            return _learn(survey, review, report)
+    if output.suffix.lower() != ".gpkg":
+        raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
+    check_output(output, [review, *rasters], overwrite=overwrite)
+    with Survey(review, rasters) as survey, naming_write_failures(output), staged(output) as copy:
+        copy_review(review, copy)
+        learnt = _learn(survey, copy, report)
+        paths = {run: raster.scene.path for raster in survey.rasters for run in raster.runs}
+        set_rasters(copy, paths, output.resolve().parent)
+        undecided = learnt.boxes[learnt.boxes["status"] == schema.UNREVIEWED]
+        for layer, values in undecided.groupby("layer")["confidence"]:
+            set_confidences(copy, str(layer), zip(values.tolist(), values.index.tolist(), strict=True))
+    return learnt
+
+
+def _learn(survey: Survey, review: Path, report: Reporter) -> Learnt:
+    """Each class learns alone, and always from the model's own scores, so that learning twice changes nothing."""
+    layers = [read_box_layer(review, layer).assign(layer=layer) for layer in _LAYERS]
+    rows = pandas.concat(layers, ignore_index=True)
+    keys = rows["class"].map(class_key).to_numpy(object)
+    outcomes = _outcomes(review, rows, keys)
+    is_open = np.isnan(outcomes)
+
+    # A box that the analyst gave another class is a false one of its first.
+    first_classes = {fid: class_key(name) for fid, name in read_reclassed(review)}
+    first_keys = rows["box_fid"].map(first_classes).where(rows["layer"] == schema.DETECTIONS).to_numpy(object)
+    taught = set(keys[is_open]) & {*keys[~is_open], *first_classes.values()}
+    is_wanted = np.array([key in taught or first in taught for key, first in zip(keys, first_keys, strict=True)], bool)
+
+    boxes = survey.boxes(rows)
+    features = _features(survey, boxes, _runs(survey, rows, boxes) * is_wanted, report)
+    chances = _priors(survey, rows, keys)
+    for key in taught:
+        members = np.flatnonzero((keys == key) | (first_keys == key))
+        known = np.where(keys[members] == key, outcomes[members], 0)
+        decided = np.flatnonzero(np.isfinite(known))
+        learner = Learner(features[members], boxes[members, SIDES], chances[members])
+        chances[members[np.isnan(known)]] = learner.confidences(decided, known[decided])[np.isnan(known)]
+
+    rows.loc[is_open, "confidence"] = chances[is_open].round(4)
+    rows.loc[(rows["status"] == schema.UNREVIEWED) & ~is_open, "confidence"] = 0
+    return Learnt(rows.set_index("box_fid").rename_axis("fid"), int((~is_open).sum()), int((is_open & is_wanted).sum()))
+
+
+def _outcomes(review: Path, rows: geopandas.GeoDataFrame, keys: Array) -> Array:
+    """Return 1 for a real box, 0 for a false one and NaN for an undecided one.
+
+    A candidate that was left on checked ground is false, unless it shows an object that has a box of its own.
+    """
+    is_real = rows["status"].isin(schema.EXAMPLE_STATUSES).to_numpy()
+    outcomes = np.select([is_real, rows["status"] == schema.REJECTED], [1.0, 0.0], np.nan)
+    shapes = rows.geometry.to_numpy()
+    is_candidate = (rows["layer"] == schema.CANDIDATES).to_numpy()
+    for key, areas in read_checked(review).items():
+        left = np.flatnonzero(is_candidate & (keys == key) & np.isnan(outcomes))
+        centres = shapely.centroid(shapes[left])
+        on_checked = shapely.STRtree(areas).query(centres, "intersects")[0]
+        on_object = shapely.STRtree(shapes[is_real & (keys == key)]).query(centres, "intersects")[0]
+        outcomes[left[np.setdiff1d(on_checked, on_object)]] = 0
+    return outcomes
+
+
+def _runs(survey: Survey, rows: geopandas.GeoDataFrame, boxes: Array) -> Array:
+    """Return the run whose raster shows each box. One that was drawn with QGIS's own tools may name none."""
+    runs = rows["run"].fillna(0).to_numpy(int, copy=True)
+    is_unknown = ~np.isin(runs, list(survey.runs))
+    runs[is_unknown] = survey.runs_at(boxes[is_unknown, CENTRE])
+    return runs
+
+
+def _features(survey: Survey, boxes: Array, runs: Array, report: Reporter) -> Array:
+    """Return each box's features, or zeros where its run is 0."""
+    features = np.zeros((len(boxes), FEATURES), np.float16)
+    done = 0
+
+    def count(more: int) -> None:
+        nonlocal done
+        done += more
+        report.progress("Looking at the boxes", done, np.count_nonzero(runs))
+
+    for raster in survey.rasters:
+        is_here = np.isin(runs, raster.runs)
+        with raster.scene as scene:
+            features[is_here] = describe(scene, as_boxes(survey.plane.to_grid(corners(boxes[is_here]), scene)), count)
+    return features
+
+
+def _priors(survey: Survey, rows: geopandas.GeoDataFrame, keys: Array) -> Array:
+    """Return the confidence that each box's score stands for; an even chance where it has none."""
+    scalings = {
+        (number, class_key(each.name)): each.confidence
+        for number, run in survey.runs.items()
+        for each in run.card.classes
+    }
+    own = [scalings.get(pair, DEFAULT_SCALING) for pair in zip(rows["run"], keys, strict=True)]
+    return np.nan_to_num(confidence(rows["score"].to_numpy().clip(0, 1), *np.reshape(own, (-1, 2)).T), nan=0.5)
