@@ -23,7 +23,6 @@ _CELL_PX = 160
 _STEP_PX = 8  # between the pixels that a cell's median is taken from
 _SAMPLES_A_SIDE = _CELL_PX // _STEP_PX
 _REACH_CELLS = 2
-_FEWEST_CELLS = 9  # in a block, unless the raster has none so full
 
 Read = Callable[[Window, tuple[int, int]], Array]
 """Returns a window's values at a shape, taking the nearest pixels."""
@@ -65,9 +64,11 @@ class Lightening:
         """
         medians = self._cell_medians(_widened(rows), _widened(columns), read)
         blocks = sliding_window_view(medians, (3, 3)).reshape(len(rows) + 2, len(columns) + 2, 9)
-        levels = np.where(np.isfinite(blocks).sum(2) >= _FEWEST_CELLS, _median(blocks), np.nan)
+        levels = np.where(np.isfinite(blocks).all(2), _median(blocks), np.nan)
         darkest = np.fmin.reduce(sliding_window_view(levels, (3, 3)), axis=(2, 3))
-        darkest = np.where(np.isnan(darkest), _median(blocks[1:-1, 1:-1]), darkest)
+        # Along a ragged edge no block is full, and all the imagery within reach decides.
+        within_reach = sliding_window_view(medians, (5, 5)).reshape(len(rows), len(columns), -1)
+        darkest = np.where(np.isnan(darkest), _median(within_reach), darkest)
         return np.interp(np.nan_to_num(darkest, nan=1), DARK_MEDIANS, (1, 0)).astype(np.float32)
 
     def _cell_medians(self, rows: range, columns: range, read: Read) -> Array:
