@@ -1,4 +1,4 @@
-"""A count on the map: its zones shaded by their estimates, and labelled."""
+"""A count on the map: its zones shaded by their numbers, and labelled."""
 
 from __future__ import annotations
 
@@ -28,15 +28,18 @@ from aqe_plugin.review.core.review import open_layer
 FOLLOWS = "aqe_detector/counts_of"
 CHOICES = "aqe_detector/count_choices"
 
-_SHADE = """
-    with_variable('share', "estimate" / max(maximum("estimate", group_by := "class"), 1),
+# Without an audit, the estimate can be further from the truth than the boxes are.
+_NUMBER = 'if("low" IS NULL, "boxes", "estimate")'
+_SHADE = f"""
+    with_variable('share', {_NUMBER} / max(maximum({_NUMBER}, group_by := "class"), 1),
     color_rgba(255 - 25 * @share, 245 - 165 * @share, 190 - 170 * @share, 55))
 """
 _LABEL = f"""
     "zone" || '\\n' || CASE
         WHEN "estimate" IS NULL THEN "class" || ': ' || "basis"
         WHEN "basis" = '{counts.CHECKED}' THEN "boxes" || ' ' || "class"
-        ELSE 'about ' || round("estimate") || ' ' || "class" || coalesce(' (' || "low" || '–' || "high" || ')', '')
+        WHEN "low" IS NULL THEN "boxes" || ' ' || "class" || ', not audited'
+        ELSE 'about ' || round("estimate") || ' ' || "class" || ' (' || "low" || '–' || "high" || ')'
     END || CASE WHEN "searched" > 0 AND "searched" < 0.99
         THEN '\\n' || floor(100 * "searched") || ' % searched' ELSE '' END
 """

@@ -19,7 +19,7 @@ _EXPLANATIONS = {
     counts.AUDIT: "From the audit's {cells} cells in this zone. The range holds the true count 95 % of the time.",
     counts.TOO_FEW_CELLS: f"The audit has {{cells}} cells in this zone, and a range needs {FEWEST_CELLS}. "
     "Select this row, and ask how sure it is.",
-    counts.MODEL: "The sum of the boxes' confidences. It does not know what the model missed: an audit does.",
+    counts.MODEL: "Some boxes may be false, and some objects missed. “How sure is this?” measures both.",
     counts.NOT_SEARCHED: "No model has searched this zone for this class.",
     counts.UNKNOWN: "It is not known whether this zone was searched for this class.",
 }
@@ -108,15 +108,14 @@ def _cells(row: QgsFeature) -> dict[str, str]:
         "Zone": row["zone"],
         "Class": row["class"],
         "Boxes": f"{row['boxes']:,}",
-        "Estimate": _estimate(row) + (f" in {math.floor(100 * row['searched'])} % of it" if is_partial else ""),
+        "Estimate": _estimate(row) + (f", {math.floor(100 * row['searched'])} % searched" if is_partial else ""),
     }
 
 
 def _estimate(row: QgsFeature) -> str:
-    basis = row["basis"]
-    if basis in (counts.NOT_SEARCHED, counts.UNKNOWN):
-        return basis
-    margin = {counts.CHECKED: " exactly", counts.TOO_FEW_CELLS: " (too few cells)", counts.MODEL: ""}.get(basis)
-    if margin is None:
-        margin = f" ({row['low']:,.0f}–{row['high']:,.0f})"
-    return f"{row['estimate']:,.0f}{margin}"
+    """The model's own estimate is not shown, as it can be further from the truth than the boxes are."""
+    if row["basis"] == counts.CHECKED:
+        return f"{row['estimate']:,.0f} exactly"
+    if row["basis"] == counts.AUDIT:
+        return f"{row['estimate']:,.0f} ({row['low']:,.0f}–{row['high']:,.0f})"
+    return "not audited" if row["basis"] == counts.MODEL else row["basis"]

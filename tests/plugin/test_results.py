@@ -70,6 +70,7 @@ def test_the_table_and_its_layer_follow_the_review(dock, counts, zones, home, mo
     name = before["North"]["class"]
     boxes = [box for box in rows(dock.review.path) if box["class"] == name]
     assert before["North"]["boxes"] + before["South"]["boxes"] == len(boxes)
+    assert shown(counts)[0] == ["North", str(before["North"]["boxes"]), "not audited"]
     assert shown(counts)[3] == ["Beyond", "0", "not searched"]
     click(counts.map_button)
     session = dock.review.workbench.session
@@ -86,6 +87,7 @@ def test_the_table_and_its_layer_follow_the_review(dock, counts, zones, home, mo
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda _: True)
     for group in dock.results.groups.values():
         group.setCollapsed(False)
+    settle(200)
     screenshot("results-open")
     click(dock.results.report.write_button)
     finish(dock.results.report.panel)
