@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 import shapely
+from affine import Affine
 
 from aqe_engine.cli.console import JsonConsole
 from aqe_engine.inference.tile_detector import TileDetector
@@ -25,7 +26,7 @@ def job(tmp_path_factory):
     """The arguments of a job of two rasters and some fifty batches, up to the output's name."""
     folder = tmp_path_factory.mktemp("scenes")
     sample().repeated(2, 2).with_collar(0, 200).write(folder / "a.tif", tiled=True)
-    sample().write(folder / "b.tif")
+    sample()._replace(transform=sample().transform @ Affine.translation(5000, 0)).write(folder / "b.tif")
     return ["detect", str(folder), "--tile-size", "512", "--candidate-score", "0.15", "-o"]
 
 

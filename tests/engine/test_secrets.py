@@ -79,7 +79,7 @@ def test_no_failure_shows_the_secret(fault, store, tmp_path):
     status, events = aqe("detect", address, "-o", tmp_path / "a.gpkg")
     with pytest.raises(aqe_engine.AqeError, match=r"bad\.tif") as raised:
         aqe_engine.detect(address)
-    misused = CliRunner().invoke(main, ["new", "a.tif", address, "-o", "a.gpkg"])
+    misused = CliRunner().invoke(main, ["learn", "a.gpkg", address, "-o", "b.gpkg"])
     assert (status, misused.exit_code) == (1, 2)
     assert_no_secret(tmp_path, events, traceback.format_exception(raised.value), misused.output)
 

@@ -161,6 +161,8 @@ def test_it_agrees_with_an_independent_scorer(tmp_path):
         for file in (image, val / "labelTxt" / f"{image.stem}.txt"):
             (data / file.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(file, data / file.parent.name)
+    for labels in data.glob("labelTxt/*"):  # so that both read the pictures at their own pixels
+        labels.write_text(re.sub(r"gsd:.*\n", "", labels.read_text()))
     succeeds("detect", data / "images", "-o", tmp_path / "found", "--format", "dota", "--min-score", 0.05)
     command = [sys.executable, reference("tools/score.py"), data / "labelTxt", tmp_path / "found", "--json"]
     expected, result = json.loads(subprocess.check_output(command)), succeeds("evaluate", data)

@@ -80,7 +80,8 @@ def test_threads_follow_the_cores_that_are_free_and_are_then_restored():
 def test_sizes_and_resolution_are_described_only_where_they_are_known():
     def sample(count, gsd_m):
         boxes = np.tile([0, 0, 8, 20, 0], (count, 1))
-        return SimpleNamespace(boxes=boxes, names=np.full(count, "Car"), difficult=np.zeros(count, bool), gsd_m=gsd_m)
+        labels = {"boxes": boxes, "names": np.full(count, "Car"), "difficult": np.zeros(count, bool)}
+        return SimpleNamespace(**labels, gsd_m=gsd_m, native_m=gsd_m)
 
     shortest, longest = length_limits_m([sample(40, 0.25)], "car")
     assert 1 < shortest < 5 < longest < 20

@@ -118,7 +118,7 @@ def _features(survey: Survey, boxes: Array, runs: Array, report: Reporter) -> Ar
     def count(more: int) -> None:
         nonlocal done
         done += more
-        report.progress("Looking at the boxes", done, np.count_nonzero(runs))
+        report.progress("Looking at the boxes", done, int(np.count_nonzero(runs)))
 
     for raster in survey.rasters:
         is_here = np.isin(runs, raster.runs)

@@ -110,7 +110,7 @@ def test_a_file_that_vanishes_is_not_made_anew(start, cars):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: execute(path, "UPDATE aqe_format SET version = 2"), "format version 2"),
+        (lambda path: execute(path, "UPDATE aqe_format SET version = 99"), "format version 99"),
         (lambda path: execute(path, "DROP TABLE aqe_format"), "not a review"),
         (lambda path: execute(path, "DROP TABLE originals"), "not a review"),
         (lambda path: execute(path, "UPDATE runs SET card = '{'"), "is damaged"),
