@@ -10,7 +10,8 @@ from rattler import VirtualPackage, install, solve
 
 
 async def fetch_qgis(prefix: str) -> None:
-    packages = await solve(["conda-forge"], ["qgis 3.44.*", "python 3.12.*"], virtual_packages=VirtualPackage.detect())
+    wanted = ["qgis 3.44.*", "python 3.12.*", "pip"]  # the plugin's set-up starts from QGIS's pip
+    packages = await solve(["conda-forge"], wanted, virtual_packages=VirtualPackage.detect())
     await install(packages, prefix, show_progress=False)
 
 
