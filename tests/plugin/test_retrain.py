@@ -77,6 +77,7 @@ def test_a_new_class_leads_to_the_sweep_and_is_then_learnt(dock, sample):
     assert "van" in page.panel.notes.text(), page.panel.error.text()
 
 
+@pytest.mark.slow
 def test_cancelling_leaves_the_models_as_they_were(dock, sample):
     check_everything(run(dock))
     start_retraining(dock, 5)

@@ -104,6 +104,7 @@ def test_the_card_says_what_its_scores_were_measured_on(command, tmp_path):
     assert not (tmp_path / "model.partial").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_model(command, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
