@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 from desktop import ROOT, click, screenshot, wait_until
 from panel import check_everything, child_engines, finish, open_tab, rows, run
 from qgis.PyQt.QtCore import Qt
