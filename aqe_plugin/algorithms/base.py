@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from qgis.core import (
+    QgsProcessing,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
     QgsProcessingException,
@@ -24,11 +25,12 @@ from aqe_plugin.engine_client.installer import own_engine_is_outdated
 from aqe_plugin.engine_client.process import EngineTask, shell_line
 from aqe_plugin.errors import Refusal
 from aqe_plugin.inputs.rasters import review_rasters
-from aqe_plugin.layer_files import refuse_if_loaded
+from aqe_plugin.layer_files import refuse_if_loaded, saved_file
 from aqe_plugin.paths import ICON
 from aqe_plugin.wording import describe_progress
 
 Values = dict[str, Any]
+POLYGONS = QgsProcessing.SourceType.TypeVectorPolygon
 
 
 class UnreadableRaster(Refusal):
@@ -100,6 +102,12 @@ class EngineAlgorithm(QgsProcessingAlgorithm):
     def model_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
         model = self.parameterAsString(values, "MODEL", context)
         return ["--model", model] if model else []
+
+    def review_file(self, values: Values, name: str, context: QgsProcessingContext) -> str:
+        layer = self.parameterAsVectorLayer(values, name, context)
+        if layer is None:
+            raise Refusal(self.invalidSourceError(values, name))
+        return saved_file(layer)
 
     def add_overwrite_parameter(self) -> None:
         self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", "Overwrite the output if it exists", False))

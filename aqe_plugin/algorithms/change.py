@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from qgis.core import (
-    QgsProcessing,
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingOutputNumber,
@@ -14,20 +13,9 @@ from qgis.core import (
     QgsProcessingUtils,
 )
 
-from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.base import POLYGONS, EngineAlgorithm, Values
 from aqe_plugin.aqe_contract.changes import CHANGE_COLOURS
 from aqe_plugin.change.layer import describe_changes, set_up
-from aqe_plugin.errors import Refusal
-from aqe_plugin.layer_files import saved_file
-
-POLYGONS = QgsProcessing.SourceType.TypeVectorPolygon
-
-
-def review_file(algorithm: EngineAlgorithm, values: Values, name: str, context: QgsProcessingContext) -> str:
-    layer = algorithm.parameterAsVectorLayer(values, name, context)
-    if layer is None:
-        raise Refusal(algorithm.invalidSourceError(values, name))
-    return saved_file(layer)
 
 
 class Compare(EngineAlgorithm):
@@ -49,7 +37,7 @@ class Compare(EngineAlgorithm):
             self.addOutput(QgsProcessingOutputNumber(change.upper(), f"Number {change}"))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        self._reviews = [review_file(self, values, name, context) for name in ("BEFORE", "AFTER")]
+        self._reviews = [self.review_file(values, name, context) for name in ("BEFORE", "AFTER")]
         self._output = self.parameterAsOutputLayer(values, "OUTPUT", context)
         self._loading = context.layersToLoadOnCompletion().get(self._output)
         return [

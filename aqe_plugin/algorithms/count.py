@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from qgis.core import (
-    QgsProcessing,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
     QgsProcessingFeedback,
@@ -14,17 +13,15 @@ from qgis.core import (
     QgsProcessingUtils,
 )
 
-from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.base import POLYGONS, EngineAlgorithm, Values
 from aqe_plugin.count_layer import style_counts
 from aqe_plugin.errors import Refusal
 from aqe_plugin.inputs.zones import zone_arguments
 from aqe_plugin.layer_files import saved_file
 
-_POLYGONS = QgsProcessing.SourceType.TypeVectorPolygon
-
 
 def add_zone_parameters(algorithm: QgsProcessingAlgorithm, title: str) -> None:
-    algorithm.addParameter(QgsProcessingParameterFeatureSource("ZONES", title, [_POLYGONS], optional=True))
+    algorithm.addParameter(QgsProcessingParameterFeatureSource("ZONES", title, [POLYGONS], optional=True))
     description = "Field that names a zone (“name” if empty)"
     algorithm.addParameter(QgsProcessingParameterField("ZONE_FIELD", description, None, "ZONES", optional=True))
 
@@ -47,10 +44,10 @@ class Count(EngineAlgorithm):
     title = "Count objects"
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
-        self.addParameter(QgsProcessingParameterMultipleLayers("INPUT", "Reviews (their detections layers)", _POLYGONS))
+        self.addParameter(QgsProcessingParameterMultipleLayers("INPUT", "Reviews (their detections layers)", POLYGONS))
         add_zone_parameters(self, "Zones")
         self.add_overwrite_parameter()
-        self.addParameter(QgsProcessingParameterVectorDestination("OUTPUT", "Counts", _POLYGONS))
+        self.addParameter(QgsProcessingParameterVectorDestination("OUTPUT", "Counts", POLYGONS))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
         reviews = list(dict.fromkeys(map(saved_file, self.parameterAsLayerList(values, "INPUT", context))))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from qgis.core import (
-    QgsProcessing,
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingOutputNumber,
@@ -17,25 +16,19 @@ from qgis.core import (
     QgsProcessingParameterVectorLayer,
 )
 
-from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.base import POLYGONS, EngineAlgorithm, Values
 from aqe_plugin.algorithms.count import add_zone_parameters, read_zone_arguments
-from aqe_plugin.errors import Refusal
 from aqe_plugin.export_formats import TRAINING_FORMATS, VECTOR_FORMATS, choice_arguments
-from aqe_plugin.layer_files import saved_file
 from aqe_plugin.wording import describe_export
 
 
 class _Export(EngineAlgorithm):
     def initAlgorithm(self, configuration: Values | None = None) -> None:
-        polygons = QgsProcessing.SourceType.TypeVectorPolygon
-        self.addParameter(QgsProcessingParameterVectorLayer("INPUT", "Review (its detections layer)", [polygons]))
+        self.addParameter(QgsProcessingParameterVectorLayer("INPUT", "Review (its detections layer)", [POLYGONS]))
         self.addOutput(QgsProcessingOutputNumber("COUNT", "Number of boxes written"))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        layer = self.parameterAsVectorLayer(values, "INPUT", context)
-        if layer is None:
-            raise Refusal(self.invalidSourceError(values, "INPUT"))
-        self._review = saved_file(layer)
+        self._review = self.review_file(values, "INPUT", context)
         self._output = self.parameterAsFileOutput(values, "OUTPUT", context)
         return ["export", self._review, "-o", self._output]
 

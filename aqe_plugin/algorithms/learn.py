@@ -10,8 +10,7 @@ from qgis.core import (
     QgsProcessingParameterVectorLayer,
 )
 
-from aqe_plugin.algorithms.base import EngineAlgorithm, Values
-from aqe_plugin.algorithms.change import POLYGONS, review_file
+from aqe_plugin.algorithms.base import POLYGONS, EngineAlgorithm, Values
 
 
 class Learn(EngineAlgorithm):
@@ -29,7 +28,7 @@ class Learn(EngineAlgorithm):
         self.addOutput(QgsProcessingOutputNumber("COUNT", "Number of boxes updated"))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        review = review_file(self, values, "INPUT", context)
+        review = self.review_file(values, "INPUT", context)
         output = self.parameterAsFileOutput(values, "OUTPUT", context)
         return ["learn", review, "-o", output, *self.use_review_rasters([review], context)]
 

@@ -12,8 +12,7 @@ from qgis.core import (
     QgsProcessingParameterVectorLayer,
 )
 
-from aqe_plugin.algorithms.base import EngineAlgorithm, Values
-from aqe_plugin.algorithms.change import POLYGONS, review_file
+from aqe_plugin.algorithms.base import POLYGONS, EngineAlgorithm, Values
 
 
 class Report(EngineAlgorithm):
@@ -38,12 +37,12 @@ class Report(EngineAlgorithm):
         self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Report", "HTML files (*.html)"))
 
     def read_arguments(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        reviews = [review_file(self, values, "INPUT", context)]
+        reviews = [self.review_file(values, "INPUT", context)]
         self._output = self.parameterAsFileOutput(values, "OUTPUT", context)
         title = self.parameterAsString(values, "TITLE", context)
         arguments = ["report", reviews[0], "-o", self._output, f"--title={title}"]
         if values.get("BEFORE"):
-            reviews.append(review_file(self, values, "BEFORE", context))
+            reviews.append(self.review_file(values, "BEFORE", context))
             arguments += ["--before", reviews[1]]
         if values.get("ZONES"):
             # Always a copy, which has one layer, and the layer's filter, selection, CRS and unsaved edits.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 
 from qgis.core import (
-    QgsProcessing,
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingOutputString,
@@ -18,11 +17,9 @@ from qgis.core import (
     QgsProcessingParameterVectorLayer,
 )
 
-from aqe_plugin.algorithms.base import EngineAlgorithm, Values
+from aqe_plugin.algorithms.base import POLYGONS, EngineAlgorithm, Values
 from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import saved_file
-
-_POLYGONS = QgsProcessing.SourceType.TypeVectorPolygon
 
 
 def _folder_parameter() -> QgsProcessingParameterFile:
@@ -50,7 +47,7 @@ class Retrain(EngineAlgorithm):
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
         number = QgsProcessingParameterNumber.Type.Double
-        self.addParameter(QgsProcessingParameterMultipleLayers("REVIEWS", "Reviews", _POLYGONS, optional=True))
+        self.addParameter(QgsProcessingParameterMultipleLayers("REVIEWS", "Reviews", POLYGONS, optional=True))
         self.addParameter(_folder_parameter())
         self.addParameter(_class_field_parameter())
         self.add_model_parameter("Model to start from")
@@ -91,7 +88,7 @@ class Evaluate(EngineAlgorithm):
     title = "Evaluate a model"
 
     def initAlgorithm(self, configuration: Values | None = None) -> None:
-        self.addParameter(QgsProcessingParameterVectorLayer("REVIEW", "Review", [_POLYGONS], optional=True))
+        self.addParameter(QgsProcessingParameterVectorLayer("REVIEW", "Review", [POLYGONS], optional=True))
         self.addParameter(_folder_parameter())
         self.addParameter(_class_field_parameter())
         self.add_model_parameter("Model")

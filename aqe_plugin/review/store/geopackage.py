@@ -16,6 +16,7 @@ from threading import Event
 
 from qgis.core import QgsGeometry
 
+from aqe_plugin.aqe_contract.blobs import wkb_of
 from aqe_plugin.aqe_contract.classes import class_key
 from aqe_plugin.errors import Refusal
 
@@ -23,7 +24,6 @@ LOCK_WAIT_S = 0.1
 # "GP", a version, flags and the CRS's id; then an envelope, whose size the flags give, and WKB.
 _HEADER = struct.Struct("<2sBBi")
 _ENVELOPE = struct.Struct("<4d")
-_ENVELOPE_BYTES = (0, 32, 48, 48, 64)
 _LITTLE_ENDIAN_WITH_ENVELOPE = 0b11
 _EMPTY = 0b10000
 _REMEDIES = {
@@ -43,7 +43,7 @@ def to_blob(geometry: QgsGeometry, srs_id: int) -> bytes:
 def from_blob(blob: bytes | None) -> QgsGeometry:
     geometry = QgsGeometry()
     if blob:
-        geometry.fromWkb(blob[_HEADER.size + _ENVELOPE_BYTES[blob[3] >> 1 & 0b111] :])
+        geometry.fromWkb(wkb_of(blob))
     return geometry
 
 

@@ -15,9 +15,8 @@ from aqe_contract.confidence import DEFAULT_SCALING, confidence
 from aqe_contract.learning import Learner
 from aqe_engine.analysis.appearance import FEATURES, describe
 from aqe_engine.analysis.survey import Survey, as_boxes
-from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import CENTRE, SIDES, Array, corners
-from aqe_engine.outputs.destination import naming_write_failures
+from aqe_engine.outputs.destination import check_review_name, naming_write_failures
 from aqe_engine.outputs.protection import check_output
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
@@ -41,8 +40,7 @@ def learn(review: Path, output: Path | None, rasters: Sequence[str], report: Rep
     if output is None:
         with Survey(review, rasters) as survey:
             return _learn(survey, review, report)
-    if output.suffix.lower() != ".gpkg":
-        raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
+    check_review_name(output)
     check_output(output, [review, *rasters], overwrite=overwrite)
     with Survey(review, rasters) as survey, naming_write_failures(output), staged(output) as copy:
         copy_review(review, copy)
@@ -113,12 +111,13 @@ def _runs(survey: Survey, rows: geopandas.GeoDataFrame, boxes: Array) -> Array:
 def _features(survey: Survey, boxes: Array, runs: Array, report: Reporter) -> Array:
     """Return each box's features, or zeros where its run is 0."""
     features = np.zeros((len(boxes), FEATURES), np.float16)
+    total = int(np.count_nonzero(runs))
     done = 0
 
     def count(more: int) -> None:
         nonlocal done
         done += more
-        report.progress("Looking at the boxes", done, int(np.count_nonzero(runs)))
+        report.progress("Looking at the boxes", done, total)
 
     for raster in survey.rasters:
         is_here = np.isin(runs, raster.runs)

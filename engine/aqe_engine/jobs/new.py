@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aqe_contract.schema import NOT_DETECTED
-from aqe_engine.errors import AqeError
 from aqe_engine.imagery.listing import files_read, list_scenes
 from aqe_engine.inference.plan import open_for
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.options import Options
-from aqe_engine.outputs.destination import naming_write_failures
+from aqe_engine.outputs.destination import check_review_name, naming_write_failures
 from aqe_engine.outputs.protection import check_output
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
@@ -20,8 +19,7 @@ from aqe_engine.vector_files import plainly_named
 def write_empty_review(
     paths: Sequence[str | Path], output: Path, options: Options, report: Reporter, *, overwrite: bool
 ) -> None:
-    if output.suffix.lower() != ".gpkg":
-        raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
+    check_review_name(output)
     rasters = list_scenes(paths, report, output.resolve().parent)
     check_output(output, files_read(rasters, None), overwrite=overwrite)
     model = find_model(options.model)

@@ -118,6 +118,11 @@ class Outputs:
                 sink.close()
 
 
+def check_review_name(output: Path) -> None:
+    if output.suffix.lower() != ".gpkg":
+        raise AqeError(f"A review is a GeoPackage, so {output.name} must end in .gpkg.")
+
+
 @contextmanager
 def naming_write_failures(path: Path) -> Iterator[None]:
     """Say what went wrong where SQLite or GDAL could not write, which they do not report as an `OSError`."""

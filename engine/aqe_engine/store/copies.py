@@ -7,12 +7,10 @@ from pathlib import Path
 
 import shapely
 
+from aqe_contract.blobs import wkb_of
 from aqe_contract.migrations import upgrade
 from aqe_engine.store.reader import reading
 from aqe_engine.store.writer import relative_source
-
-_HEADER_BYTES = 8
-_ENVELOPE_BYTES = (0, 32, 48, 48, 64)
 
 
 def copy_review(review: Path, copy: Path) -> None:
@@ -47,4 +45,4 @@ def _open(path: Path) -> sqlite3.Connection:
 
 
 def _shape(blob: bytes) -> shapely.Geometry:
-    return shapely.from_wkb(blob[_HEADER_BYTES + _ENVELOPE_BYTES[blob[3] >> 1 & 0b111] :], on_invalid="fix")
+    return shapely.from_wkb(wkb_of(blob), on_invalid="fix")
