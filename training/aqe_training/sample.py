@@ -52,6 +52,13 @@ class Sample:
     """Each box that an analyst rejected or gave another class, on its own. `checked` holds their ground as well."""
     native_m: float | None = None
     """The side of the file's own pixels, once `measured` has found it. The scene's grid then follows `gsd_m`."""
+    has_front: Array | None = None
+    """(n,) bool: whether a box's theta points to its object's front, so that `w` lies along the body."""
+
+    def subset(self, rows: Array) -> "Sample":
+        """Return the sample with only some of its boxes."""
+        columns = {name: getattr(self, name) for name in ("boxes", "names", "difficult", "outlines", "has_front")}
+        return replace(self, **{name: values[rows] for name, values in columns.items() if values is not None})
 
     def footprint(self) -> shapely.Polygon:
         """Return the window on the scene's grid."""

@@ -68,6 +68,14 @@ def from_corners(points: Array) -> Array:
     return from_polygons(shapely.linestrings(points)) if len(points) else np.zeros((0, 5))
 
 
+def respelt(boxes: Array, quarters: Array) -> Array:
+    """Return the same rectangles, each with its theta so many quarter turns further on."""
+    result = boxes.copy()
+    result[..., THETA] += quarters * (math.pi / 2)
+    result[..., SIDES] = np.where((quarters % 2 == 1)[..., None], boxes[..., SIDES][..., ::-1], boxes[..., SIDES])
+    return result
+
+
 def frame_difference(a: Any, b: Any) -> Any:
     """Return the turn from a rectangle at angle `b` to one at angle `a`, within ±pi/4, for arrays or tensors."""
     return (a - b + math.pi / 4) % (math.pi / 2) - math.pi / 4

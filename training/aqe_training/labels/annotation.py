@@ -41,6 +41,8 @@ class Annotation:
     """Such as `Train` or `Validation`, where the file says."""
     is_upright: bool = False
     """Whether the file knows no angles, so that an oriented one for the same image takes its place."""
+    starts_at_front: bool = False
+    """Whether the edge from a shape's first point to its second is the front, for the classes that have one."""
 
 
 def read_text(path: Path) -> str:

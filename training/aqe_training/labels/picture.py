@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import Array, from_corners
+from aqe_engine.geometry.boxes import THETA, Array, from_corners, respelt
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.source import Source
 from aqe_engine.imagery.view import View
@@ -20,6 +21,8 @@ from aqe_training.sample import MIN_SIDE_PX, Checked, Sample
 
 _MAX_PIXELS = 5000**2
 _WINDOW_PX = 2048  # a larger image is cut into windows
+_FRONT_KEYS = {class_key(name) for name in ("plane", "helicopter", "ship", "small-vehicle", "large-vehicle")}
+"""The classes whose corners DOTA gives in order from the front left."""
 _ROBOFLOW_COPY = re.compile(r"(_[a-z]{3,4})?\.rf\.\w+$", re.IGNORECASE)
 _DOTA_CROP = re.compile(r"(?<=^P\d{4})_.*|__[\d.]+__\d+___\d+$")
 
@@ -48,6 +51,9 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
         if source.crs:
             outlines = scene.from_file_pixels(outlines)
     boxes = from_corners(outlines)
+    names = vocabulary.spelt(shape.name for shape in annotation.shapes)
+    has_front = np.array([annotation.starts_at_front and class_key(name) in _FRONT_KEYS for name in names], bool)
+    boxes[has_front] = _facing_first_edge(boxes[has_front], outlines[has_front])
     has_area = boxes[:, 2:4].min(1) > MIN_SIDE_PX
     if not has_area.all():
         report.warning(f"{annotation.file}: {(~has_area).sum()} labels of {image.name} have no area and are left out.")
@@ -57,14 +63,21 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
         path=scene.path,
         view=None,
         window=(0, 0, scene.width, scene.height),
-        boxes=boxes[has_area],
-        names=vocabulary.spelt(shape.name for shape in annotation.shapes)[has_area],
-        difficult=np.array([shape.difficult for shape in annotation.shapes], bool)[has_area],
+        boxes=boxes,
+        names=names,
+        difficult=np.array([shape.difficult for shape in annotation.shapes], bool),
         checked=(Checked(shapely.box(0, 0, scene.width, scene.height), frozenset(vocabulary.classes)),),
         gsd_m=scene.view.gsd_m or annotation.gsd_m,
-        outlines=outlines[has_area],
-    )
+        outlines=outlines,
+        has_front=has_front,
+    ).subset(has_area)
     return [whole] if scene.width * scene.height <= _MAX_PIXELS else cut(whole, _WINDOW_PX)
+
+
+def _facing_first_edge(boxes: Array, outlines: Array) -> Array:
+    """Return the boxes spelt so that theta points to the edge between their outline's first two corners."""
+    x, y = (outlines[:, :2].mean(1) - outlines[:, 2:].mean(1)).T
+    return respelt(boxes, np.round((np.arctan2(y, x) - boxes[:, THETA]) / (np.pi / 2)))
 
 
 def _was_labelled_as_stored(annotation: Annotation, source: Source) -> bool:

@@ -54,11 +54,7 @@ def cut(whole: Sample, side_px: int = BLOCK_PX, context_px: int = _CONTEXT_PX) -
         foreign = near[owners[near] != index]
         checked = merged(Checked(areas[i] & block, whole.checked[i].classes) for i in areas_near.query(block))
         part = replace(
-            whole,
-            boxes=whole.boxes[own],
-            names=whole.names[own],
-            difficult=whole.difficult[own],
-            outlines=None if whole.outlines is None else whole.outlines[own],
+            whole.subset(own),
             checked=without(checked, polygons[foreign], whole.names[foreign]),
             rejected=tuple(whole.rejected[i] for i in np.flatnonzero(rejection_owners == index)),
         )

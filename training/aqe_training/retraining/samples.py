@@ -70,4 +70,5 @@ def _narrowed(sample: Sample, keys: set[str]) -> Sample:
         difficult=np.concatenate([sample.difficult[is_own], np.zeros(len(spots), bool)]),
         checked=tuple(each for each in checked if each.classes),
         outlines=None,
+        has_front=None,
     )

@@ -19,7 +19,7 @@ def read(file: Path, lines: list[tuple[int, str]]) -> Annotation:
                 gsd_m = float(header[2])
         else:
             shapes.append(_shape(line, file, f"line {number}"))
-    return Annotation(file, (file.stem,), shapes, gsd_m=gsd_m)
+    return Annotation(file, (file.stem,), shapes, gsd_m=gsd_m, starts_at_front=True)
 
 
 def is_metadata(file: Path) -> bool:
