@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Callable, Mapping
 
 from .confidence import DEFAULT_SCALING, confidence
-from .schema import CANDIDATES, DETECTIONS, FORMAT_VERSION, ORIGINALS, RUNS
+from .schema import CANDIDATES, DETECTIONS, FORMAT_VERSION, ORIGINALS, RUN_SHAPES, RUNS
 
 Migration = Callable[[sqlite3.Connection], None]
 
@@ -26,6 +26,14 @@ def _to_version_2(database: sqlite3.Connection) -> None:
     database.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'candidates'", [2 * last_fid])
 
 
+def _to_version_3(database: sqlite3.Connection) -> None:
+    """Make room for a box's heading and a run's ground, neither of which an earlier release knew."""
+    for table in (DETECTIONS, CANDIDATES, ORIGINALS):
+        _add_column(database, table, "heading_deg", "REAL")
+    for name in RUN_SHAPES:
+        _add_column(database, RUNS, name, "TEXT")
+
+
 def _default_confidence(score: object) -> float | None:
     is_score = isinstance(score, float) and 0 <= score <= 1
     return round(confidence(score, *DEFAULT_SCALING), 4) if is_score else None
@@ -42,7 +50,7 @@ def _add_column(database: sqlite3.Connection, table: str, name: str, kind: str) 
     database.execute(f"ALTER TABLE {table} ADD COLUMN {name} {kind}")
 
 
-MIGRATIONS: dict[int, Migration] = {2: _to_version_2}
+MIGRATIONS: dict[int, Migration] = {2: _to_version_2, 3: _to_version_3}
 """By version, the step that leads to it from the one before. A step must not commit, which `executescript` does."""
 
 

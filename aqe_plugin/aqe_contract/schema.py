@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 DETECTIONS = "detections"
 CANDIDATES = "candidates"
@@ -50,8 +50,12 @@ BOX_FIELDS = (
     Field("status", str),
     Field("run", int),
     Field("confidence", float),
+    Field("heading_deg", float, "heading"),
 )
 """The product's own columns in the three layers of boxes. Any other but `fid` and `geom` is the analyst's."""
 
 BOX_COLUMNS = ("geom", *(field.name for field in BOX_FIELDS))
 """What a box takes with it from one layer to another."""
+
+RUN_SHAPES = ("outline_wkt", "area_wkt")
+"""The fields of `runs` that hold ground in the review's CRS: all of the raster, and the part that was asked for."""

@@ -18,7 +18,7 @@ POSTPROCESSOR = PostProcessor(CARD, 0.3, 0.5)
 
 
 def found(*rows):
-    return np.array(list(rows), DETECTION)
+    return np.array([(*row, 0) for row in rows], DETECTION)
 
 
 def test_size_limits_are_in_metres_and_need_a_resolution():

@@ -13,6 +13,7 @@ from aqe_engine.geometry.boxes import DETECTION, from_corners
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.inference.area import to_grid
 from aqe_engine.models.card import Card, ObjectClass
+from aqe_engine.outputs.dota import DotaSink
 from aqe_engine.store.features import box_columns
 from support.forms import GEOMETRIES, moved
 from support.rasters import noise
@@ -36,9 +37,10 @@ def scene(request, tmp_path_factory):
         yield scene
 
 
-def columns_of(scene, boxes, labels=0):
+def columns_of(scene, boxes, labels=0, front=0):
     detections = np.zeros(len(boxes), DETECTION)
     detections["box"], detections["label"] = boxes, labels
+    detections["front"] = front
     columns = box_columns(detections, scene, CARD, scene.output_crs)
     return columns | {"geom": shapely.from_wkb(columns["geom"])}
 
@@ -98,3 +100,32 @@ def test_both_spellings_of_a_box_give_one_azimuth_and_round_or_square_ones_none(
     np.testing.assert_allclose(columns["azimuth_deg"], [156, 156, np.nan, np.nan], atol=0.02)
     corners = shapely.get_coordinates(columns["geom"][:1])[None, :4]
     assert from_corners(corners)[0, :2] == pytest.approx([500_002.7, 4_999_997.3], abs=1e-4, rel=0)
+
+
+def aircraft(scene, heading_deg):
+    """Return a box 30 m from tail to nose and 33 m across its wings."""
+    centre = pyproj.Transformer.from_crs(scene.crs, 4326, always_xy=True).transform(*(scene.transform @ (40, 50)))
+    turns_and_metres = ((0, 15), (90, 16.5))
+    ends = [GEOD.fwd(*centre, heading_deg + turn, metres)[:2] for turn, metres in turns_and_metres]
+    nose, wing = shapely.get_coordinates(to_grid(shapely.points(ends), "EPSG:4326", scene)) - (40, 50)
+    return [40, 50, 2 * np.hypot(*nose), 2 * np.hypot(*wing), np.arctan2(nose[1], nose[0])]
+
+
+@pytest.mark.parametrize("heading_deg", [20, 130, 200, 310])
+def test_measures_follow_the_body_and_a_heading_is_given_only_where_it_is_sure(scene, heading_deg):
+    columns = columns_of(scene, [aircraft(scene, heading_deg)] * 3, front=[0.9, 0.89, 0])
+    np.testing.assert_allclose(columns["heading_deg"], [heading_deg, np.nan, np.nan], atol=0.2)
+    np.testing.assert_allclose(columns["azimuth_deg"], [heading_deg % 180, heading_deg % 180, np.nan], atol=0.2)
+    np.testing.assert_allclose(columns["length_m"], [30, 30, 33], rtol=0.02)
+
+
+def test_dota_text_starts_at_the_front_left_and_runs_clockwise(scene, tmp_path):
+    x, y, length, _, theta = box = aircraft(scene, 250)
+    sink = DotaSink(tmp_path / "dota", CARD, 0)
+    sink.begin(scene)
+    sink.add(np.array([(box, 0, 0.8, 0.02, 0.51)], DETECTION), scene)
+    (path,) = (tmp_path / "dota").iterdir()
+    points = np.array(path.read_text().split()[:8], float).reshape(4, 2)
+    nose = scene.to_file_pixels(np.array([x + length / 2 * np.cos(theta), y + length / 2 * np.sin(theta)]))
+    assert points[:2].mean(0) == pytest.approx(nose, abs=0.1)
+    assert shapely.LinearRing(points).is_ccw  # which is clockwise where y runs down

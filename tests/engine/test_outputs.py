@@ -36,6 +36,7 @@ FIELDS = [
     "status",
     "run",
     "confidence",
+    "heading_deg",
 ]
 BOX_LAYERS = ("detections", "candidates")
 AWKWARD = """=cmd|'x'!A1 "); DROP TABLE runs;-- <b>&é"""

@@ -55,7 +55,7 @@ def test_many_crowds_far_apart_are_each_suppressed_as_they_would_be_alone():
 
 
 def test_a_surer_angle_beats_a_slightly_higher_score():
-    rivals = np.array([([0, 0, 30, 10, 0.3], 0, 0.80, 0.40), ([0, 0, 30, 10, 0], 0, 0.78, 0.02)], DETECTION)
+    rivals = np.array([([0, 0, 30, 10, 0.3], 0, 0.80, 0.40, 0), ([0, 0, 30, 10, 0], 0, 0.78, 0.02, 0)], DETECTION)
     assert rank(rivals, 0.1) == pytest.approx([0.9 * 0.80 + 0.1 * 0.60, 0.9 * 0.78 + 0.1 * 0.98])
     assert nms_aq(rivals)["score"] == pytest.approx([0.78])
     assert nms_aq(rivals, xi=0)["score"] == pytest.approx([0.80])
@@ -63,25 +63,25 @@ def test_a_surer_angle_beats_a_slightly_higher_score():
 
 
 def test_a_box_under_the_minimum_never_hides_one_over_it():
-    rivals = np.array([([0, 0, 30, 10, 0.3], 0, 0.301, 0.40), ([0, 0, 30, 10, 0], 0, 0.299, 0.02)], DETECTION)
+    rivals = np.array([([0, 0, 30, 10, 0.3], 0, 0.301, 0.40, 0), ([0, 0, 30, 10, 0], 0, 0.299, 0.02, 0)], DETECTION)
     assert nms_aq(rivals)["score"] == pytest.approx([0.301])
     assert nms_aq(rivals, min_score=0.1)["score"] == pytest.approx([0.299])
 
 
 def test_a_whole_ship_beats_parts_that_score_a_little_higher():
-    bow, stern = ([-300, 0, 400, 150, 0], 0, 0.7, 0.02), ([300, 0, 400, 150, 0], 0, 0.7, 0.02)
-    ship = np.array([bow, stern, ([0, 0, 1000, 150, 0], 0, 0.6, 0.02)], DETECTION)
+    bow, stern = ([-300, 0, 400, 150, 0], 0, 0.7, 0.02, 0), ([300, 0, 400, 150, 0], 0, 0.7, 0.02, 0)
+    ship = np.array([bow, stern, ([0, 0, 1000, 150, 0], 0, 0.6, 0.02, 0)], DETECTION)
     assert nms_aq(ship)["box"][:, 2].tolist() == [1000]
 
 
 def test_a_long_ship_swallows_its_hatches_but_not_the_tug_beside_it():
-    hatch, tug = ([100, 0, 120, 60, 0], 0, 0.5, 0.02), ([100, 100, 120, 60, 0], 0, 0.5, 0.02)
-    kept_boxes = nms_aq(np.array([hatch, tug, ([0, 0, 1000, 150, 0], 0, 0.4, 0.02)], DETECTION))["box"]
+    hatch, tug = ([100, 0, 120, 60, 0], 0, 0.5, 0.02, 0), ([100, 100, 120, 60, 0], 0, 0.5, 0.02, 0)
+    kept_boxes = nms_aq(np.array([hatch, tug, ([0, 0, 1000, 150, 0], 0, 0.4, 0.02, 0)], DETECTION))["box"]
     assert kept_boxes[:, :2].tolist() == [[100, 100], [0, 0]]
 
 
 def test_boats_moored_at_a_slant_all_stay():
-    boats = np.array([([8 * i, -8 * i, 80, 10, np.pi / 4], 0, 0.9 - i / 100, 0.02) for i in range(10)], DETECTION)
+    boats = np.array([([8 * i, -8 * i, 80, 10, np.pi / 4], 0, 0.9 - i / 100, 0.02, 0) for i in range(10)], DETECTION)
     assert len(nms_aq(boats)) == 10
 
 

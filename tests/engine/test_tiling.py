@@ -43,7 +43,9 @@ def test_cores_cover_the_bounds_exactly_once_with_context_at_seams(x, y, width, 
 def test_a_whole_ship_beats_the_parts_that_two_tiles_saw_of_it():
     (coarse,), (upper, lower) = cut_tiles((0, 0, 900, 1800), 1024, 1024, 4), cut_tiles((0, 0, 900, 1800), 1024, 1024)
     sightings = [(upper, 720, 420, 0.7), (lower, 1100, 400, 0.7), (coarse, 900, 860, 0.6)]
-    found = [(tile, np.array([([400, y, 120, px, 0], 0, score, 0.02)], DETECTION)) for tile, y, px, score in sightings]
+    found = [
+        (tile, np.array([([400, y, 120, px, 0], 0, score, 0.02, 0)], DETECTION)) for tile, y, px, score in sightings
+    ]
     postprocessor = PostProcessor(Card(name="test", classes=(ObjectClass("ship"),)), 0.3, None)
     assert np.concatenate(list(merge_seams(found, postprocessor)))["box"].tolist() == [[400, 900, 120, 860, 0]]
 

@@ -38,7 +38,7 @@ def labelled(boxes, name="Small vehicle", checked=EVERYWHERE, difficult=(), outl
 
 def found(*boxes, label=0, sigma_deg=2):
     """Detections that score 0.9, 0.89 and so on."""
-    return np.array([(box, label, 0.9 - i / 100, math.radians(sigma_deg)) for i, box in enumerate(boxes)], DETECTION)
+    return np.array([(box, label, 0.9 - i / 100, math.radians(sigma_deg), 0) for i, box in enumerate(boxes)], DETECTION)
 
 
 def figures(sample, detections):

@@ -18,6 +18,7 @@ from aqe_plugin.aqe_contract.schema import (
     DETECTIONS,
     NOT_DETECTED,
     ORIGINALS,
+    RUN_SHAPES,
     RUNS,
     UNREVIEWED,
     UNSEARCHED,
@@ -159,13 +160,19 @@ class _Merger:
             geometry.transform(self._transform)
             yield row | {"geom": self._review.blob(geometry), "run": self._new_numbers[row["run"]]}
 
+    def _reprojected(self, wkt: str) -> str:
+        geometry = QgsGeometry.fromWkt(wkt)
+        geometry.transform(self._transform)
+        return geometry.asWkt()
+
     def _add_run(self, run: RunRecord, row: Row) -> None:
         number = self._last_old_run + 1 + len(self._new_numbers)
         self._new_numbers[run.number] = number
         earlier = self._review.runs_of_source(run)
         # The analyst may have corrected the date that the file gives.
         date = next((old.date for old in reversed(earlier) if old.date), run.date)
-        self._tables.insert(RUNS, _without_fid(without_secrets(row)) | {"run": number, "date": date})
+        shapes = {field: self._reprojected(row[field]) for field in RUN_SHAPES if row.get(field)}
+        self._tables.insert(RUNS, _without_fid(without_secrets(row)) | shapes | {"run": number, "date": date})
 
         gaps = list(self._fresh_rows(UNSEARCHED, run=run.number))
         if not earlier:

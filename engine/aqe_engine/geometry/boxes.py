@@ -3,6 +3,9 @@
 A box is five numbers `(cx, cy, w, h, theta)` in image axes: x right, y down, (0, 0) at the top-left *corner* of the
 first pixel. The side `w` lies along `(cos theta, sin theta)`, with theta in radians. `(w, h, theta)` and
 `(h, w, theta + pi/2)` spell the same box, and every function accepts either.
+
+A box that has a front has only one spelling: `w` lies along the body, even where it is the shorter side, and theta,
+counted over the full turn, points to the front.
 """
 
 import math
@@ -19,8 +22,11 @@ CENTRE = slice(X, Y + 1)
 SIDES = slice(W, H + 1)
 """A box's columns, as in `boxes[..., THETA]`, for arrays and tensors alike."""
 
-DETECTION = np.dtype([("box", "f8", 5), ("label", "i4"), ("score", "f4"), ("sigma_rad", "f4")])
-"""A found object; `label` indexes the model's classes. Sets of detections are plain arrays of this type."""
+DETECTION = np.dtype([("box", "f8", 5), ("label", "i4"), ("score", "f4"), ("sigma_rad", "f4"), ("front", "f4")])
+"""A found object; `label` indexes the model's classes. Sets of detections are plain arrays of this type.
+
+`front` is the chance that theta points to the object's front, or 0 where the class has none or nothing looked.
+"""
 
 CORNER_SIGNS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 
@@ -38,6 +44,23 @@ def half_sides(boxes: Array) -> Array:
 def corners(boxes: Array) -> Array:
     """Return (..., 4, 2) corners, clockwise on the screen."""
     return boxes[..., None, CENTRE] + CORNER_SIGNS @ half_sides(boxes)
+
+
+def from_front_left(points: Array) -> Array:
+    """Return (n, 4, 2) `corners` of boxes in DOTA's order: from the front left, clockwise on the screen.
+
+    The corners may have been moved to other image axes meanwhile, mirrored ones too.
+    """
+    along = points[:, 1] - points[:, 0]
+    across = points[:, 2] - points[:, 1]
+    is_mirrored = along[:, 0] * across[:, 1] < along[:, 1] * across[:, 0]
+    return np.where(is_mirrored[:, None, None], points[:, [2, 1, 0, 3]], points[:, [1, 2, 3, 0]])
+
+
+def facing(boxes: Array, directions: Array) -> Array:
+    """Return the same (n, 5) boxes, each in the one of its four spellings that points nearest to an (n, 2) vector."""
+    turn = np.arctan2(directions[:, 1], directions[:, 0]) - boxes[:, THETA]
+    return respelt(boxes, np.round(turn / (math.pi / 2)))
 
 
 def envelopes(boxes: Array) -> Array:
@@ -64,7 +87,7 @@ def from_polygons(polygons: Array) -> Array:
 
 
 def from_corners(points: Array) -> Array:
-    """Return the smallest box round each set of (n, k, 2) points, in whatever order they come."""
+    """Return the smallest box round each set of (n, k, 2) points, in whatever order they come. Its spelling is any."""
     return from_polygons(shapely.linestrings(points)) if len(points) else np.zeros((0, 5))
 
 
@@ -74,6 +97,13 @@ def respelt(boxes: Array, quarters: Array) -> Array:
     result[..., THETA] += quarters * (math.pi / 2)
     result[..., SIDES] = np.where((quarters % 2 == 1)[..., None], boxes[..., SIDES][..., ::-1], boxes[..., SIDES])
     return result
+
+
+def scaled(boxes: Array, scale: Array) -> Array:
+    """Return (n, 5) boxes with x and y multiplied by `scale`, spelt as they were, so that a front stays the front."""
+    if scale[0] == scale[1]:
+        return boxes * (*scale, *scale, 1)
+    return facing(from_corners(corners(boxes) * scale), half_sides(boxes)[:, 0] * scale)
 
 
 def frame_difference(a: Any, b: Any) -> Any:

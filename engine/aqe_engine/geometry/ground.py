@@ -14,12 +14,15 @@ _PATCH_PX = 128
 
 
 class Rectangles(NamedTuple):
-    """Shapes that are rectangular on the ground, with their (n, 4, 2) corners in the CRS, anticlockwise."""
+    """Shapes that are rectangular on the ground, with their (n, 4, 2) corners in the CRS, anticlockwise.
+
+    `bearing_deg` is the direction of the length, clockwise from true north, in [0, 360).
+    """
 
     corners: Array
     length_m: Array
     width_m: Array
-    azimuth_deg: Array
+    bearing_deg: Array
 
 
 @cache
@@ -63,8 +66,11 @@ def on_ground(crs_wkt: str, origins: Array, vectors: Array) -> Array:
     return np.stack([metres * np.sin(azimuth), metres * np.cos(azimuth)], -1).reshape(vectors.shape)
 
 
-def rectangles(crs_wkt: str, grid: Affine, boxes: Array) -> Rectangles:
-    """Square up boxes, given in the pixels of a grid, on the ground, keeping their long axis and their area."""
+def rectangles(crs_wkt: str, grid: Affine, boxes: Array, has_front: Array) -> Rectangles:
+    """Square up boxes, given in the pixels of a grid, on the ground, keeping their length and their area.
+
+    The length is the longer side or, where a box has a front, the way to that.
+    """
     linear = np.array([(grid.a, grid.d), (grid.b, grid.e)])
     origin = (grid.c, grid.f)
     # Geodesy is slow, and a pixel is alike all over a patch, so the cars of a car park share a few measurements.
@@ -74,11 +80,12 @@ def rectangles(crs_wkt: str, grid: Affine, boxes: Array) -> Rectangles:
     pixel_on_ground = on_ground(crs_wkt, middles, np.broadcast_to(linear, (len(first), 2, 2)))
     ground = half_sides(boxes) @ pixel_on_ground[patch]
     sizes = np.hypot(ground[..., 0], ground[..., 1])
-    along = ground[np.arange(len(ground)), sizes.argmax(1)]
-    half_length = sizes.max(1)
+    length_side = np.arange(len(ground)), np.where(has_front, 0, sizes.argmax(1))
+    along = ground[length_side]
+    half_length = sizes[length_side]
     half_width = np.abs(np.linalg.det(pixel_on_ground))[patch] * boxes[:, W] * boxes[:, H] / 4 / half_length
     across = along[:, ::-1] * (-1, 1) * (half_width / half_length)[:, None]
     squared = np.stack([along, across], 1) @ np.linalg.solve(pixel_on_ground, linear)[patch]
-    azimuth_deg = (np.degrees(np.arctan2(along[:, 0], along[:, 1])) % 180).round(2) % 180
+    bearing_deg = (np.degrees(np.arctan2(along[:, 0], along[:, 1])) % 360).round(2) % 360
     centres = boxes[:, None, CENTRE] @ linear + origin
-    return Rectangles(centres + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, azimuth_deg)
+    return Rectangles(centres + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, bearing_deg)

@@ -14,6 +14,7 @@ import aqe_engine
 from aqe_contract.addresses import redacted
 from aqe_engine.devices import STREAMS, choose_device
 from aqe_engine.errors import AqeError, RasterError
+from aqe_engine.geometry.boxes import DETECTION
 from aqe_engine.imagery.files import file_states
 from aqe_engine.imagery.listing import files_read, list_scenes
 from aqe_engine.inference.area import Area
@@ -145,7 +146,7 @@ def _deliver(
 def _fingerprint(rasters: list[str], options: Options, model: Model, device: str) -> Job:
     """Digest everything that the findings depend on. An address may be signed afresh for a resumed run."""
     files = files_read(rasters, options.area)
-    settings = _digest([aqe_engine.__version__, options, model.card, model.hash, device])
+    settings = _digest([aqe_engine.__version__, str(DETECTION), options, model.card, model.hash, device])
     return Job(settings, inputs=_digest([[*map(redacted, files)], file_states(files)]))
 
 

@@ -70,6 +70,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     gsd_m: tuple[Positive, Positive] | None = None
     xi: Share = 0.1
     near_square_ratio: float = 1.2
+    sure_front: Share = 0.9
     sigma_scale: Positive = 1.0
     error_curve: tuple[tuple[float, float], ...] = ()
     training: str = ""

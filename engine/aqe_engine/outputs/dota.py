@@ -7,7 +7,7 @@ import numpy as np
 
 from aqe_contract.addresses import file_name
 from aqe_engine.errors import RasterError
-from aqe_engine.geometry.boxes import Array, corners
+from aqe_engine.geometry.boxes import Array, corners, from_front_left
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.models.card import Card
 from aqe_engine.outputs.protection import protected
@@ -55,8 +55,10 @@ class DotaSink(Sink):
 
     def add(self, detections: Array, grid: Scene) -> None:
         detections = detections[detections["score"] >= self._min_score]
-        points = grid.to_file_pixels(corners(detections["box"])).reshape(-1, 8)
-        columns = (points, detections["label"], detections["score"], np.degrees(detections["sigma_rad"]))
+        points = grid.to_file_pixels(corners(detections["box"]))
+        has_front = detections["front"] > 0
+        points[has_front] = from_front_left(points[has_front])
+        columns = (points.reshape(-1, 8), detections["label"], detections["score"], np.degrees(detections["sigma_rad"]))
         with self._path.open("a", encoding="utf-8", newline="\n") as file:
             for xy, label, score, sigma_deg in zip(*(column.tolist() for column in columns), strict=True):
                 file.write(_LINE % (*xy, self._names[label], score, sigma_deg))

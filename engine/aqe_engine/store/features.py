@@ -22,12 +22,15 @@ def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) ->
     boxes = detections["box"]
     labels = detections["label"]
     if scene.crs and len(boxes):
-        points, length_m, width_m, azimuth_deg = rectangles(scene.crs, scene.transform, boxes)
+        has_front = detections["front"] > 0
+        points, length_m, width_m, bearing_deg = rectangles(scene.crs, scene.transform, boxes, has_front)
         is_round = np.array([each.round for each in card.classes])[labels]
-        azimuth_deg[is_round | (length_m < card.near_square_ratio * width_m)] = np.nan
+        is_oblong = length_m >= card.near_square_ratio * width_m
+        azimuth_deg = np.where(has_front | (is_oblong & ~is_round), (bearing_deg % 180).round(2), np.nan)
+        heading_deg = np.where(has_front & (detections["front"] >= card.sure_front), bearing_deg, np.nan)
     else:
         points = np.transpose(scene.transform @ tuple(corners(boxes)[:, ::-1].T))
-        length_m = width_m = azimuth_deg = np.full(len(boxes), np.nan)
+        length_m = width_m = azimuth_deg = heading_deg = np.full(len(boxes), np.nan)
     sigma_rad = detections["sigma_rad"].astype(float)
     scaling = np.array([each.confidence for each in card.classes])[labels]
     return {
@@ -41,6 +44,7 @@ def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) ->
         "width_m": width_m.round(3),
         "status": np.full(len(boxes), UNREVIEWED, object),
         "confidence": confidence(detections["score"].astype(float), *scaling.T).round(4),
+        "heading_deg": heading_deg,
     }
 
 

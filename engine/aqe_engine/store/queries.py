@@ -25,6 +25,14 @@ SHORT_NAMES = {field.name: field.short_name for field in BOX_FIELDS if field.sho
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _BOX_COLUMNS = {"fid", "raster", *schema.BOX_COLUMNS, *SHORT_NAMES.values()}
 
+_SLOPE, _OFFSET = DEFAULT_SCALING
+_DEFAULT_ODDS = f"power(score / (1.000001 - score), {_SLOPE}) * {math.exp(_OFFSET)}"
+# The fields that a box has gained: the version that brought each, and what stands for it in an older review.
+_NEWER_FIELDS = {
+    "confidence": (2, f"round(1 - 1 / (1 + {_DEFAULT_ODDS}), 4)"),
+    "heading_deg": (3, "CAST(NULL AS REAL)"),
+}
+
 # For each kind of result: its layer, the columns that it always has, and all that it may have.
 RESULTS = (
     (schema.DETECTIONS, {"score", "status"}, {*_BOX_COLUMNS, "zone"}),
@@ -50,7 +58,7 @@ def work_in_geopackage(path: Path) -> str | None:
     tables = {name for name in tables if not name.startswith(("gpkg_", "rtree_", "sqlite_"))}
     if is_review(path):
         ours = {table: set[str]() for table in _REVIEW_TABLES}
-        ours[schema.DETECTIONS] = _BOX_COLUMNS - {"confidence"} if format_version(path) == 1 else _BOX_COLUMNS
+        ours[schema.DETECTIONS] = _BOX_COLUMNS - set(missing_fields(path))
     else:
         ours = {layer: {"fid", "geom", *allowed} for layer, _, allowed in RESULTS}
     if others := tables - set(ours):
@@ -71,14 +79,19 @@ def work_in_geopackage(path: Path) -> str | None:
     return "boxes that someone has edited" if changed[schema.DETECTIONS] > changed[schema.RUNS] else None
 
 
+def missing_fields(review: Path) -> dict[str, str]:
+    """Return the fields of a box that a review is too old to have, each with the SQL that stands for it."""
+    version = format_version(review)
+    return {name: stand_in for name, (since, stand_in) in _NEWER_FIELDS.items() if version < since}
+
+
 def box_table(review: Path, layer: str) -> str:
     """Return what to select a layer of boxes from, so that it has this release's fields whatever the file's version."""
-    if format_version(review) > 1:
+    missing = missing_fields(review)
+    if not missing:
         return layer
-    slope, offset = DEFAULT_SCALING
-    odds = f"power(score / (1.000001 - score), {slope}) * {math.exp(offset)}"
-    stored = ", ".join(column for column in ("fid", *schema.BOX_COLUMNS) if column != "confidence")
-    return f"(SELECT {stored}, round(1 - 1 / (1 + {odds}), 4) AS confidence FROM {layer}) AS {layer}"  # nosec B608
+    columns = [f"{missing[name]} AS {name}" if name in missing else name for name in ("fid", *schema.BOX_COLUMNS)]
+    return f"(SELECT {', '.join(columns)} FROM {layer}) AS {layer}"  # nosec B608
 
 
 def boxes_sql(review: Path, driver: str = "GPKG") -> str:

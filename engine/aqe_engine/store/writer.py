@@ -72,6 +72,8 @@ class ReviewWriter:
             if polygons := [part for part in shapely.get_parts(ground) if part.area]:
                 geometry = on_map(shapely.MultiPolygon(polygons), self._scene, self._crs)
                 self._append(schema.UNSEARCHED, _row(geom=geometry.wkb, reason=reason))
+        outline = self._scene.outline
+        outside = unsearched.get(schema.OUTSIDE_AREA, shapely.Polygon())
         run = _row(
             source=redacted(self._scene.path),
             view=_json(self._scene.view),
@@ -82,6 +84,8 @@ class ReviewWriter:
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             date=self._options.date or self._scene.date,
             relative_source=relative_source(self._scene.path, self._home) if self._home else None,
+            outline_wkt=on_map(outline, self._scene, self._crs).wkt,
+            area_wkt=on_map(outline - outside, self._scene, self._crs).wkt if outside.area else None,
         )
         self._append(schema.RUNS, run)
 

@@ -62,6 +62,16 @@ def test_a_review_of_format_version_1_opens_whole(start, tmp_path):
     assert (messages(), contents(path)) == ("", before)
 
 
+def test_a_review_of_format_version_2_opens_whole(start, tmp_path):
+    shutil.copy(SAMPLE, tmp_path)
+    workbench = start(Path(shutil.copy(ROOT / "tests/fixtures/review-v2.gpkg", tmp_path)))
+    session = workbench.session
+    counts = {status: workbench.queue.tally.count(None, status, 0) for status in STATUSES}
+    assert counts == {"accepted": 11, "added": 1, "corrected": 1, "rejected": 1, "unreviewed": 80}
+    assert session.rasters.raster(session.review.latest_run).isValid()
+    assert (session.review.latest_run.date, messages()) == ("2019-08-31", "")
+
+
 def test_every_state_fits_a_laptops_dock(page, start, detected, canvas):
     def look(name):
         assert page.minimumSizeHint().width() <= 330

@@ -39,6 +39,25 @@ def test_a_file_that_is_up_to_date_is_not_written_to(cars):
     assert cars.read_bytes() == before
 
 
+def test_version_2_keeps_every_value_and_gains_room_for_headings(tmp_path):
+    path = Path(shutil.copy(ROOT / "tests/fixtures/review-v2.gpkg", tmp_path))
+    with connect(path) as database:
+        database.execute("ALTER TABLE detections ADD COLUMN heading_deg TEXT DEFAULT 'north'")
+    tables = [row["table_name"] for row in rows(path, "gpkg_contents") if row["table_name"] != "aqe_format"]
+    before = {table: rows(path, table) for table in tables}
+    assert all(before[table] for table in ("originals", "checked_areas", "audit_cells", "change_decisions"))
+    migrate(path)
+    gained = {
+        "detections": {"heading_deg": None, "own_heading_deg": "north"},
+        "candidates": {"heading_deg": None},
+        "originals": {"heading_deg": None},
+        "runs": {"outline_wkt": None, "area_wkt": None},
+    }
+    for table in tables:
+        assert rows(path, table) == [row | gained.get(table, {}) for row in before[table]]
+    assert version(path) == NOW
+
+
 def test_version_1_keeps_every_value_and_gains_a_confidence(tmp_path):
     path = Path(shutil.copy(ROOT / "tests/fixtures/review-v1.gpkg", tmp_path))
     with connect(path) as database:

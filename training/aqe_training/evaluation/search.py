@@ -8,7 +8,7 @@ import shapely
 from msgspec.structs import replace
 
 from aqe_engine.devices import choose_device
-from aqe_engine.geometry.boxes import CENTRE, DETECTION, SIDES, Array, corners, from_corners
+from aqe_engine.geometry.boxes import DETECTION, Array, scaled
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.view import View
 from aqe_engine.inference.passes import RasterPlan, plan_raster, run_rasters
@@ -64,12 +64,7 @@ def _open(sample: Sample, model: Model, options: Options, device: str) -> tuple[
 
 
 def _scaled(detections: Array, scale: Array) -> Array:
-    boxes = detections["box"]
-    if scale[0] == scale[1]:
-        boxes[:, CENTRE] *= scale
-        boxes[:, SIDES] *= scale
-    else:
-        boxes[:] = from_corners(corners(boxes) * scale)
+    detections["box"] = scaled(detections["box"], scale)
     return detections
 
 

@@ -9,7 +9,7 @@ import shapely
 
 from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import THETA, Array, from_corners, respelt
+from aqe_engine.geometry.boxes import Array, facing, from_corners
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.source import Source
 from aqe_engine.imagery.view import View
@@ -76,8 +76,7 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
 
 def _facing_first_edge(boxes: Array, outlines: Array) -> Array:
     """Return the boxes spelt so that theta points to the edge between their outline's first two corners."""
-    x, y = (outlines[:, :2].mean(1) - outlines[:, 2:].mean(1)).T
-    return respelt(boxes, np.round((np.arctan2(y, x) - boxes[:, THETA]) / (np.pi / 2)))
+    return facing(boxes, outlines[:, :2].mean(1) - outlines[:, 2:].mean(1))
 
 
 def _was_labelled_as_stored(annotation: Annotation, source: Source) -> bool:
