@@ -31,7 +31,7 @@ from aqe_training.paper.objectives import class_loss
 from aqe_training.training import objective_for
 from support.toy import SMALL
 
-HOSTS = ["dense", "retinanet", "faster-rcnn", "roi-transformer"]
+HOSTS = ["dense", "retinanet", "faster-rcnn", "roi-transformer", "redet"]
 BOXES = [[30, 40, 30, 12, 0.4], [70, 20, 6, 3, 2.0], [50, 60, 90, 50, -1.0]]
 
 
@@ -41,7 +41,8 @@ def seeded():
 
 
 def card_of(host, angle="aqe"):
-    architecture = Architecture(**SMALL["architecture"], host=host, angle=angle)
+    backbone = {"backbone": "reresnet10"} if host == "redet" else {}
+    architecture = Architecture(**SMALL["architecture"] | backbone, host=host, angle=angle)
     return Card(name="toy", classes=(ObjectClass("bar"), ObjectClass("slab")), architecture=architecture)
 
 

@@ -33,7 +33,7 @@ class ObjectClass(msgspec.Struct, frozen=True):
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What to build before loading weights. The defaults are the `fast` network."""
 
-    host: Literal["dense", "retinanet", "faster-rcnn", "roi-transformer"] = "dense"
+    host: Literal["dense", "retinanet", "faster-rcnn", "roi-transformer", "redet"] = "dense"
     angle: Literal["calibrated", "aqe", "regression", "csl"] = "calibrated"
     resolution_deg: Literal[1, 2, 3, 4, 5, 6, 9, 10, 12, 15] = 1  # the paper's R, for `aqe` and `csl`
     # Only a bare timm name: with a prefix such as `hf-hub:`, opening a model would reach the network.

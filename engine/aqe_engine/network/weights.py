@@ -26,6 +26,7 @@ _HOSTS = {
     "retinanet": RetinaNet,
     "faster-rcnn": TwoStageDetector,
     "roi-transformer": TwoStageDetector,
+    "redet": TwoStageDetector,
 }
 
 

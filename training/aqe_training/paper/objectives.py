@@ -1,4 +1,4 @@
-"""The objectives of RetinaNet, Faster R-CNN and RoI-Transformer. No image of a batch is looped over."""
+"""The objectives of RetinaNet and of the hosts with proposals. No image of a batch is looped over."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Faster R-CNN and RoI-Transformer. The second is the first with one more head, which pools from rotated regions."""
+"""The hosts with proposals.
+
+RoI-Transformer is Faster R-CNN with one more head, which pools from rotated regions. ReDet is RoI-Transformer on
+rotation-equivariant features, from which that head pools the same whichever way an object points.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -14,6 +18,7 @@ from aqe_engine.models.card import Architecture
 from aqe_engine.network.codes import Code
 from aqe_engine.network.detector import PRIOR_LOGIT, Detector, Prediction
 from aqe_engine.network.paper.codes import InProposalFrame, long_edge
+from aqe_engine.network.paper.equivariant import EquivariantPyramid, align_orientations
 from aqe_engine.network.paper.proposals import RegionProposalNetwork
 from aqe_engine.network.paper.pyramid import Pyramid, scale_of
 
@@ -65,11 +70,15 @@ class TwoStageDetector(Detector):
         super().__init__()
         self.code = InProposalFrame(code)
         width = architecture.pyramid_width
-        self.pyramid = Pyramid(architecture, (4, 8, 16, 32), LastLevelMaxPool(), imagenet)
+        if architecture.host == "redet":
+            self.pyramid: nn.Module = EquivariantPyramid(architecture, imagenet)
+        else:
+            self.pyramid = Pyramid(architecture, (4, 8, 16, 32), LastLevelMaxPool(), imagenet)
         self.proposer = RegionProposalNetwork(width)
         self.upright = RegionHead(pool_upright, width, classes, self.code)
-        is_transformer = architecture.host == "roi-transformer"
-        self.rotated = RegionHead(pool_rotated, width, classes, self.code) if is_transformer else None
+        pools: dict[str, Pool] = {"roi-transformer": pool_rotated, "redet": pool_invariant}
+        pool = pools.get(architecture.host)
+        self.rotated = RegionHead(pool, width, classes, self.code) if pool else None
 
     def forward(self, pixels: Tensor) -> Prediction:
         levels = self.pyramid(self.normalise(pixels))
@@ -95,8 +104,16 @@ def pool_upright(levels: Sequence[Tensor], regions: Tensor) -> Tensor:
     return pooled.unflatten(0, regions.shape[:2])
 
 
-def pool_rotated(levels: Sequence[Tensor], regions: Tensor) -> Tensor:
-    """Return (N, R, C, 7, 7), with each region's w along the rows. The levels are stacked, to be sampled at once."""
+def pool_invariant(levels: Sequence[Tensor], regions: Tensor) -> Tensor:
+    """As `pool_rotated` for an `EquivariantPyramid`, with the orientations counted from each region's own angle."""
+    return align_orientations(pool_rotated(levels, regions, first_centre=0.5), regions[..., THETA])
+
+
+def pool_rotated(levels: Sequence[Tensor], regions: Tensor, first_centre: float = 0.0) -> Tensor:
+    """Return (N, R, C, 7, 7), with each region's w along the rows. The levels are stacked, to be sampled at once.
+
+    Cell i is centred on pixel (i + `first_centre`) * stride. The default is what strided convolutions give.
+    """
     height, width = levels[0].shape[2:]
     stack = torch.cat([F.pad(level, (0, width - level.shape[3])) for level in levels], 2).float()
     level = (scale_of(regions) / _FINEST_SCALE_PX).log2().floor().clamp(0, len(levels) - 1)[..., None]
@@ -112,8 +129,8 @@ def pool_rotated(levels: Sequence[Tensor], regions: Tensor) -> Tensor:
     across = _CONTEXT_ACROSS * h * steps[:, None]
 
     def in_cells(place_px: Tensor, cells: int) -> Tensor:
-        # Strided convolutions centre cell i on pixel i * stride. Clamping keeps a sample off the next level.
-        return torch.minimum((place_px * shrink / _FINEST_STRIDE).clamp(min=0), cells * shrink - 1)
+        # Clamping keeps a sample off the next level.
+        return torch.minimum((place_px * shrink / _FINEST_STRIDE - first_centre).clamp(min=0), cells * shrink - 1)
 
     column = in_cells(x + along * theta.cos() - across * theta.sin(), width)
     row = in_cells(y + along * theta.sin() + across * theta.cos(), height) + top
