@@ -66,7 +66,9 @@ class Config(FitConfig, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The settings for training a detector."""
 
     parent: str | None = None
+    fresh_heads: bool = False
     teacher: str | None = None
+    classes: tuple[str, ...] = ()
     architecture: Architecture = Architecture()
     imagenet: bool = True
     xi: Share = 0.1
@@ -74,6 +76,10 @@ class Config(FitConfig, frozen=True, kw_only=True, forbid_unknown_fields=True):
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     crops: CropConfig = CropConfig()
     loss: LossConfig = LossConfig()
+
+    def __post_init__(self) -> None:
+        if self.fresh_heads and (self.teacher or not self.parent):
+            raise ValueError("`fresh_heads` needs a `parent`, and no `teacher`")
 
 
 def read_config(name_or_file: str) -> Config:

@@ -31,12 +31,14 @@ from aqe_training.evaluation.calibration import MIN_HITS, calibrated
 from aqe_training.fitting.checkpoint import Checkpoint
 from aqe_training.fitting.devices import Replica
 from aqe_training.fitting.loop import Fitted, Objective, fit
+from aqe_training.labels.selection import with_only
 from aqe_training.labels.split import hold_out
 from aqe_training.losses.dense import DenseObjective
 from aqe_training.output.card import length_limits_m, scored_on, suited_gsd_m
 from aqe_training.output.destination import refuse_existing_model
 from aqe_training.output.folder import write_model
 from aqe_training.paper.box_losses import AUXILIARY_WIDTHS, box_loss
+from aqe_training.paper.fresh_heads import HeadsObjective, with_angle_head, with_fresh_heads
 from aqe_training.paper.objectives import RetinaObjective, TwoStageObjective
 from aqe_training.sample import LabelSet, Sample, as_searched, measured
 
@@ -48,6 +50,7 @@ def train(data: LabelSet, output: Path, config: Config, replica: Replica, report
 
     A run that was stopped goes on from its checkpoint when it is started again with the same data and settings.
     """
+    data = with_only(data, config.classes)
     samples, held_out = split(data, config.seed)
     samples = measured(samples)
     card = new_card(output.resolve().name, data.classes, samples, config)
@@ -101,10 +104,14 @@ def fit_network(
 ) -> Fitted[Detector]:
     """Train the card's network, with a checkpoint in `workspace`. Auxiliary heads are dropped from the result."""
     torch.manual_seed(config.seed)
-    network = _from_parent(card, find_model(config.parent)) if config.parent else _from_scratch(card, config)
+    inherit = with_fresh_heads if config.fresh_heads else _from_parent
+    network = inherit(card, find_model(config.parent)) if config.parent else _from_scratch(card, config)
     if auxiliary := sum(AUXILIARY_WIDTHS[name] for name in config.loss.auxiliary):
         network = with_auxiliary_outputs(network, card, auxiliary)
-    objective = objective_for(network, config.loss, _teacher(config, card, replica))
+    if config.fresh_heads:
+        objective: Objective = HeadsObjective(cast(DenseDetector, network), config.loss, replica.device)
+    else:
+        objective = objective_for(network, config.loss, _teacher(config, card, replica))
     checkpoint = Checkpoint(workspace / "checkpoint.safetensors", fingerprint(crops.samples, card, config))
     fitted = fit(objective, crops, config, replica, report, checkpoint)
     if auxiliary:
@@ -115,6 +122,8 @@ def fit_network(
 def new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config: Config) -> Card:
     parent = find_model(config.parent) if config.parent else None
     architecture = parent.card.architecture if parent else config.architecture
+    if parent and config.fresh_heads:
+        architecture = with_angle_head(parent.card, config.architecture)
     if architecture.corrected or architecture.added:
         raise AqeError("A retrained network cannot be trained whole. Use `aqe retrain`, or start from its original.")
     round_keys = set(map(class_key, config.round_classes))

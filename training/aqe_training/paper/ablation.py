@@ -26,8 +26,9 @@ from aqe_training.crops.source import Crops
 from aqe_training.evaluation import evaluate
 from aqe_training.fitting.devices import Replica
 from aqe_training.fitting.loop import Fitted, reporting_out_of_memory
+from aqe_training.labels.selection import with_only
 from aqe_training.paper.ablation_rows import TITLES, Row, rows_by_table
-from aqe_training.sample import LabelSet
+from aqe_training.sample import LabelSet, as_searched, measured
 from aqe_training.training import fingerprint, fit_network, new_card, split
 
 Figures = dict[str, float]
@@ -53,16 +54,22 @@ class Runs:
     """The runs of one data set and one config. They share the decoded imagery, and the held-out samples."""
 
     def __init__(self, data: LabelSet, folder: Path, base: Config, replica: Replica, report: Reporter) -> None:
-        if base.parent or base.teacher:
-            raise AqeError("An ablation changes the network's head, so its config cannot have a parent or a teacher.")
+        if base.teacher or (base.parent and not base.fresh_heads):
+            raise AqeError(
+                "An ablation changes the network's head, so its config cannot have a teacher, "
+                "or a parent without `fresh_heads = true`."
+            )
+        data = with_only(data, base.classes)
         samples, self._held_out = split(data, base.seed)
         if not any((~sample.difficult).any() for sample in self._held_out):
             raise AqeError("No labelled box could be held out to compare the runs on. Give some with --val.")
-        _claim(folder, fingerprint([*samples, *self._held_out], base))
+        self._samples = measured(samples)
+        card = new_card("", data.classes, self._samples, base)
+        _claim(folder, fingerprint([*samples, *self._held_out], base, card.parent))
         self._folder = folder
         self._replica = replica
         self._report = report
-        self._crops = Crops(samples, new_card("", data.classes, samples, base), base.crops, replica.device)
+        self._crops = Crops(as_searched(self._samples, card), card, base.crops, replica.device)
 
     def figures(self, row: Row, seed: int) -> Figures:
         """Return a row's scores on the held-out samples, and its cost."""
@@ -76,7 +83,7 @@ class Runs:
 
     def _train(self, config: Config, folder: Path) -> None:
         self._report.note(f"Training {folder.name}.")
-        card = new_card(folder.name, self._crops.card.names, self._crops.samples, config)
+        card = new_card(folder.name, self._crops.card.names, self._samples, config)
         self._crops.seed = config.seed
         pace = _Pace(self._report)
         partial = Path(f"{folder}.partial")
