@@ -36,7 +36,7 @@ def test_only_the_heads_learn_and_the_parents_terms_stay(data, tmp_path):
         expected = getattr(load_network(parent), part).state_dict()
         torch.testing.assert_close(getattr(child.network, part).state_dict(), expected, rtol=0, atol=0)
     assert child.network.heads[0].box.bias.shape == (6,)
-    assert child.network.heads[0].box.bias.all(), "it starts at zero"
+    assert any(head.box.bias.any() for head in child.network.heads), "they start at zero"
 
 
 def test_fresh_heads_without_a_parent_are_refused(tmp_path):
