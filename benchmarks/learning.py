@@ -4,10 +4,12 @@
 
 A set is a folder of `images` and DOTA's `labelTxt`, detected as for benchmarks/audits.py. Images whose names start with
 the same P and number are one scene, and all others together are one. Scenes of under 300 boxes are left out. The
-script decides the boxes nearest to an even chance, and the learner is refitted after every five. An error is an
-undecided box on the wrong side of an even chance, so an object that the model gave no candidate for is not counted.
+script decides the first boxes of the plugin's queue of likely mistakes, which is put in order again after every five.
+An error is an undecided box on the wrong side of an even chance, so an object that the model gave no candidate for is
+not counted. Last comes the time that one update takes for made-up boxes of one class.
 """
 
+import itertools
 import re
 import sys
 import time
@@ -19,7 +21,8 @@ import numpy as np
 from audits import detections_of, match, read_envelopes
 
 from aqe_contract.confidence import confidence
-from aqe_contract.learning import Learner
+from aqe_contract.learning import COMPONENTS, Evidence, Projection, predict
+from aqe_contract.mistakes import EVEN_CHANCE, expected_mistakes, mistake_chances, with_variety
 from aqe_engine.analysis.appearance import describe
 from aqe_engine.analysis.survey import as_boxes
 from aqe_engine.cli.console import table
@@ -40,6 +43,7 @@ class Boxes(NamedTuple):
     features: np.ndarray
     sides: np.ndarray
     priors: np.ndarray
+    sigmas_deg: np.ndarray
     is_real: np.ndarray
 
 
@@ -74,22 +78,45 @@ def read_image(path: Path, found: Path, families: list[list[str]], scalings: dic
     with open_scene(path, report=Silence()) as scene:
         features = describe(scene, boxes)
     priors = [confidence(float(row[9]), *scalings[row[8]]) for row in rows]
-    return Boxes(np.array([row[8] for row in rows]), features, boxes[:, SIDES], np.array(priors), np.array(is_real))
+    names = np.array([row[8] for row in rows])
+    sigmas_deg = np.array([row[10] for row in rows], float)
+    return Boxes(names, features, boxes[:, SIDES], np.array(priors), sigmas_deg, np.array(is_real))
 
 
 def review(boxes: Boxes, *, learns: bool) -> tuple[int, float]:
-    """Return the errors that are left, and how many the confidences expect."""
-    members = [np.flatnonzero(boxes.names == name) for name in np.unique(boxes.names)]
-    learners = [Learner(boxes.features[each], boxes.sides[each], boxes.priors[each]) for each in members]
-    chances = boxes.priors.copy()
-    is_decided = np.zeros(len(chances), bool)
+    """Return the errors that are left, and how many the panel says."""
+    card = find_model("fast").card
+    turned_chances = np.interp(boxes.sigmas_deg, *zip(*card.error_curve, strict=True))
+    turned_chances[np.isin(boxes.names, [each.name for each in card.classes if each.round])] = 0
+    labels = np.unique(boxes.names, return_inverse=True)[1]
+    outcomes = np.full(len(labels), np.nan)
+    embeddings = Projection(boxes.features).embed(boxes.features)
+    evidence = Evidence(embeddings, boxes.sides, boxes.priors, labels, labels, outcomes)
+    confidences = boxes.priors.copy()
     for _ in range(DECISIONS // DECISIONS_A_FIT):
-        is_decided[np.argsort(np.abs(chances - 0.5) + is_decided, kind="stable")[:DECISIONS_A_FIT]] = True
-        for each, learner in zip(members, learners, strict=True) if learns else ():
-            decided = np.flatnonzero(is_decided[each])
-            chances[each] = learner.confidences(decided, boxes.is_real[each][decided])
-    errors = ((chances >= 0.5) != boxes.is_real)[~is_decided].sum()
-    return int(errors), float(np.minimum(chances, 1 - chances)[~is_decided].sum())
+        chances = mistake_chances(confidences, turned_chances)
+        waiting = np.flatnonzero(np.isnan(outcomes))
+        waiting = waiting[np.argsort(-chances[waiting], kind="stable")]
+        chosen = with_variety(evidence, waiting, chances[waiting], waiting[:0])[:DECISIONS_A_FIT]
+        outcomes[chosen] = boxes.is_real[chosen]
+        for label in set(labels[chosen]) if learns else ():
+            prediction = predict(evidence, label)
+            confidences[prediction.rows] = prediction.confidences
+    is_left = np.isnan(outcomes)
+    is_shown = confidences[is_left] >= EVEN_CHANCE
+    stated = expected_mistakes(confidences[is_left], turned_chances[is_left], is_shown)
+    return int((is_shown != boxes.is_real[is_left]).sum()), stated.false + stated.missed
+
+
+def update_seconds(count: int, decisions: int) -> float:
+    random = np.random.default_rng(0)
+    labels = np.zeros(count, int)
+    outcomes = np.where(np.arange(count) < decisions, random.random(count) < 0.5, np.nan)
+    embeddings = random.standard_normal((count, COMPONENTS), np.float32)
+    evidence = Evidence(embeddings, random.uniform(2, 6, (count, 2)), random.random(count), labels, labels, outcomes)
+    start = time.process_time()
+    predict(evidence, 0)
+    return time.process_time() - start
 
 
 def main(folders: list[str]) -> None:
@@ -105,6 +132,8 @@ def main(folders: list[str]) -> None:
         rows.append((f"all of {folder.name}", *map(round, np.sum(figures, 0))))
         print(f"{folder.name}: {rows[-1][1] / seconds:.0f} boxes read and described a second of processor time")
     print(table(rows))
+    for count, decisions in itertools.product((20_000, 500_000), (100, 1000)):
+        print(f"{count:,} boxes, {decisions:,} decisions: {update_seconds(count, decisions):.2f} s of processor time")
 
 
 if __name__ == "__main__":

@@ -27,9 +27,10 @@ def _to_version_2(database: sqlite3.Connection) -> None:
 
 
 def _to_version_3(database: sqlite3.Connection) -> None:
-    """Make room for a box's heading and a run's ground, neither of which an earlier release knew."""
+    """Make room for a box's heading and automatic decision, and for a run's ground."""
     for table in (DETECTIONS, CANDIDATES, ORIGINALS):
         _add_column(database, table, "heading_deg", "REAL")
+        _add_column(database, table, "auto_decision", "TEXT")
     for name in RUN_SHAPES:
         _add_column(database, RUNS, name, "TEXT")
 

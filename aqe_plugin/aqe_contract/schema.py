@@ -25,6 +25,10 @@ STATUSES = (UNREVIEWED, ACCEPTED, CORRECTED, REJECTED, ADDED)
 EXAMPLE_STATUSES = (ACCEPTED, CORRECTED, ADDED)
 """Those of a box that an analyst vouches for."""
 
+# The values of `auto_decision`. Such a box stays `unreviewed`, so nothing can take it for an analyst's word.
+KEPT = "kept"
+DROPPED = "dropped"
+
 # Why ground is in `unsearched`.
 OUTSIDE_AREA = "outside the area"
 NO_IMAGERY = "no imagery"
@@ -51,6 +55,7 @@ BOX_FIELDS = (
     Field("run", int),
     Field("confidence", float),
     Field("heading_deg", float, "heading"),
+    Field("auto_decision", str, "auto"),
 )
 """The product's own columns in the three layers of boxes. Any other but `fid` and `geom` is the analyst's."""
 

@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 import aqe_engine
-from aqe_contract.learning import MOST_DECISIONS, Learner
+from aqe_contract.learning import COMPONENTS, MOST_DECISIONS, Evidence, predict
 from support.car_park import CARS, add_boxes, append, execute, on_map, review
 from support.command import fails, succeeds
 from support.places import ROOT, SAMPLE
@@ -65,6 +65,7 @@ def test_drawn_boxes_raise_candidates_like_them_and_those_left_on_checked_ground
     append(path, "checked_areas", [shapely.envelope(shapely.union_all(on_map(CARS[:12] + BARE[:12])))], {"run": 1})
     execute(path, "UPDATE checked_areas SET classes = '[\"small-vehicle\"]'")
     learnt = aqe_engine.learn(path).query("layer == 'candidates'")["confidence"].to_numpy()
+    assert (learnt[:12] == 0).all(), "these lie on the drawn boxes, and would be counted twice"
     assert learnt[12:48].min() > 0.5
     assert (learnt[48:60] == 0).all()
     assert learnt[60:].max() < 0.08
@@ -81,7 +82,7 @@ def test_a_review_of_the_first_release_gives_a_whole_copy_that_finds_its_raster(
     old = shutil.copy(ROOT / "tests/fixtures/review-v1.gpkg", tmp_path)
     succeeds("learn", old, "-o", tmp_path / "learnt.gpkg", "--raster", SAMPLE)
     for name in ("detections", "candidates", "originals"):
-        copied = layer(tmp_path / "learnt.gpkg", name).drop(columns=["confidence", "heading_deg"])
+        copied = layer(tmp_path / "learnt.gpkg", name).drop(columns=["confidence", "heading_deg", "auto_decision"])
         assert copied.reset_index(drop=True).equals(layer(old, name).reset_index(drop=True))
     assert layer(tmp_path / "learnt.gpkg").index.equals(layer(old).index)
     for name in ("detections", "candidates"):
@@ -98,8 +99,23 @@ def test_an_empty_review_is_copied_and_decisions_are_never_replaced(park, tmp_pa
     assert "must end in .gpkg" in fails("learn", park, "-o", tmp_path / "a.csv")
 
 
-def test_many_decisions_that_contradict_the_model_and_each_other_stay_calibrated():
-    random = np.random.default_rng(0)
-    count = MOST_DECISIONS + 100
-    learner = Learner(np.ones((count, 4)), np.ones((count, 2)), np.full(count, 0.999))
-    assert learner.confidences(np.arange(count), random.random(count) < 0.3) == pytest.approx(0.3, abs=0.04)
+def evidence_of(outcomes, prior, embeddings=None):
+    count = len(outcomes)
+    embeddings = np.ones((count, COMPONENTS), np.float32) if embeddings is None else embeddings
+    labels = np.zeros(count, int)
+    return Evidence(embeddings, np.ones((count, 2)), np.full(count, prior), labels, labels, outcomes)
+
+
+@pytest.mark.parametrize("real_share", [0.05, 0.3])
+def test_many_decisions_that_contradict_the_model_and_each_other_stay_calibrated(real_share):
+    outcomes = np.append(np.random.default_rng(0).random(4 * MOST_DECISIONS) < real_share, np.nan)
+    assert predict(evidence_of(outcomes, 0.999), 0).confidences == pytest.approx([real_share], abs=0.02)
+
+
+def test_a_few_rejections_are_not_lost_among_thousands_accepted_at_once():
+    embeddings = np.random.default_rng(0).normal(size=(20 * MOST_DECISIONS, COMPONENTS)).astype(np.float32)
+    embeddings[1:7, 0] += 40
+    outcomes = np.ones(len(embeddings))
+    outcomes[:7] = [np.nan, np.nan, 0, 0, 0, 0, 0]
+    ordinary, like_the_rejected = predict(evidence_of(outcomes, 0.6, embeddings), 0).confidences
+    assert like_the_rejected < 0.5 < 0.99 < ordinary

@@ -37,6 +37,7 @@ FIELDS = [
     "run",
     "confidence",
     "heading_deg",
+    "auto_decision",
 ]
 BOX_LAYERS = ("detections", "candidates")
 AWKWARD = """=cmd|'x'!A1 "); DROP TABLE runs;-- <b>&é"""

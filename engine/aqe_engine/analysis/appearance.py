@@ -1,5 +1,6 @@
 """How each box looks, as a vector of features. Any box has one, whichever model found it or whoever drew it."""
 
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -9,6 +10,7 @@ import cv2
 import numpy as np
 import onnxruntime
 
+from aqe_engine import __version__
 from aqe_engine.backends.onnx_backend import open_session
 from aqe_engine.devices import cores
 from aqe_engine.geometry.boxes import CENTRE, THETA, Array, W
@@ -41,6 +43,11 @@ def describe(scene: Scene, boxes: Array, on_done: Callable[[int], None] = lambda
     return features
 
 
+def features_digest() -> str:
+    """Return a name for the features that `describe` gives. Cached ones of another name are thrown away."""
+    return hashlib.sha256(_network() + __version__.encode()).hexdigest()[:16]
+
+
 def _chips(scene: Scene, boxes: Array, reduction: int) -> Array:
     """Return a chip of each box, turned and scaled so that its long side lies level and is `_OBJECT_PX` long."""
     centres = boxes[:, CENTRE] / reduction
@@ -64,4 +71,8 @@ def _chips(scene: Scene, boxes: Array, reduction: int) -> Array:
 def _session() -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # each block has a thread of its own
-    return open_session((resources.files("aqe_resources") / "appearance.onnx").read_bytes(), options)
+    return open_session(_network(), options)
+
+
+def _network() -> bytes:
+    return (resources.files("aqe_resources") / "appearance.onnx").read_bytes()

@@ -12,8 +12,8 @@ import shapely
 from aqe_contract import schema
 from aqe_contract.classes import class_key
 from aqe_contract.confidence import DEFAULT_SCALING, confidence
-from aqe_contract.learning import Learner
-from aqe_engine.analysis.appearance import FEATURES, describe
+from aqe_contract.learning import COMPONENTS, Evidence, Projection, predict
+from aqe_engine.analysis.appearance import describe
 from aqe_engine.analysis.survey import Survey, as_boxes
 from aqe_engine.geometry.boxes import CENTRE, SIDES, Array, corners
 from aqe_engine.outputs.destination import check_review_name, naming_write_failures
@@ -23,8 +23,6 @@ from aqe_engine.staging import staged
 from aqe_engine.store.census import read_checked
 from aqe_engine.store.copies import copy_review, set_confidences, set_rasters
 from aqe_engine.store.surveys import read_box_layer, read_reclassed
-
-_LAYERS = (schema.DETECTIONS, schema.CANDIDATES)
 
 
 class Learnt(NamedTuple):
@@ -55,49 +53,50 @@ def learn(review: Path, output: Path | None, rasters: Sequence[str], report: Rep
 
 def _learn(survey: Survey, review: Path, report: Reporter) -> Learnt:
     """Each class learns alone, and always from the model's own scores, so that learning twice changes nothing."""
-    layers = [read_box_layer(review, layer).assign(layer=layer) for layer in _LAYERS]
-    rows = pandas.concat(layers, ignore_index=True)
+    # An upgrade gives a copy's candidates new fids, so they are read from there.
+    layers = {schema.DETECTIONS: survey.layer, schema.CANDIDATES: read_box_layer(review, schema.CANDIDATES)}
+    rows = pandas.concat([boxes.assign(layer=layer) for layer, boxes in layers.items()], ignore_index=True)
     keys = rows["class"].map(class_key).to_numpy(object)
-    outcomes = _outcomes(review, rows, keys)
+    outcomes, is_duplicate = _outcomes(review, rows, keys)
     is_open = np.isnan(outcomes)
 
-    # A box that the analyst gave another class is a false one of its first.
     first_classes = {fid: class_key(name) for fid, name in read_reclassed(review)}
-    first_keys = rows["box_fid"].map(first_classes).where(rows["layer"] == schema.DETECTIONS).to_numpy(object)
-    taught = set(keys[is_open]) & {*keys[~is_open], *first_classes.values()}
-    is_wanted = np.array([key in taught or first in taught for key, first in zip(keys, first_keys, strict=True)], bool)
+    first_keys = rows["box_fid"].map(first_classes).where((rows["layer"] == schema.DETECTIONS) & ~is_open)
+    all_labels, _ = pandas.factorize(np.concatenate([keys, np.where(first_keys.isna(), keys, first_keys)]))
+    labels, first_labels = all_labels.reshape(2, -1)
+    taught = np.intersect1d(labels[is_open], [labels[~is_open], first_labels[~is_open]])
+    is_wanted = np.isin(labels, taught) | np.isin(first_labels, taught)
 
     boxes = survey.boxes(rows)
-    features = _features(survey, boxes, _runs(survey, rows, boxes) * is_wanted, report)
-    chances = _priors(survey, rows, keys)
-    for key in taught:
-        members = np.flatnonzero((keys == key) | (first_keys == key))
-        known = np.where(keys[members] == key, outcomes[members], 0)
-        decided = np.flatnonzero(np.isfinite(known))
-        learner = Learner(features[members], boxes[members, SIDES], chances[members])
-        chances[members[np.isnan(known)]] = learner.confidences(decided, known[decided])[np.isnan(known)]
+    embeddings = _embeddings(survey, boxes, _runs(survey, rows, boxes) * is_wanted, report)
+    evidence = Evidence(embeddings, boxes[:, SIDES], _priors(survey, rows, keys), labels, first_labels, outcomes)
+    chances = evidence.priors.copy()
+    for label in taught:
+        prediction = predict(evidence, label)
+        chances[prediction.rows] = prediction.confidences
 
     rows.loc[is_open, "confidence"] = chances[is_open].round(4)
-    rows.loc[(rows["status"] == schema.UNREVIEWED) & ~is_open, "confidence"] = 0
+    rows.loc[(rows["status"] == schema.UNREVIEWED) & (~is_open | is_duplicate), "confidence"] = 0
     return Learnt(rows.set_index("box_fid").rename_axis("fid"), int((~is_open).sum()), int((is_open & is_wanted).sum()))
 
 
-def _outcomes(review: Path, rows: geopandas.GeoDataFrame, keys: Array) -> Array:
-    """Return 1 for a real box, 0 for a false one and NaN for an undecided one.
+def _outcomes(review: Path, rows: geopandas.GeoDataFrame, keys: Array) -> tuple[Array, Array]:
+    """Return 1 for a real box, 0 for a false one and NaN for an undecided one; and which candidates are duplicates.
 
-    A candidate that was left on checked ground is false, unless it shows an object that has a box of its own.
+    A duplicate is centred on a real box of its class. Any other candidate that was left on checked ground is false.
     """
     is_real = rows["status"].isin(schema.EXAMPLE_STATUSES).to_numpy()
     outcomes = np.select([is_real, rows["status"] == schema.REJECTED], [1.0, 0.0], np.nan)
     shapes = rows.geometry.to_numpy()
-    is_candidate = (rows["layer"] == schema.CANDIDATES).to_numpy()
+    candidates = np.flatnonzero((rows["layer"] == schema.CANDIDATES).to_numpy() & np.isnan(outcomes))
+    centres = shapely.centroid(shapes[candidates])
+    inner, outer = shapely.STRtree(shapes[is_real]).query(centres, "intersects")
+    is_duplicate = np.zeros(len(rows), bool)
+    is_duplicate[candidates[inner][keys[candidates[inner]] == keys[is_real][outer]]] = True
     for key, areas in read_checked(review).items():
-        left = np.flatnonzero(is_candidate & (keys == key) & np.isnan(outcomes))
-        centres = shapely.centroid(shapes[left])
-        on_checked = shapely.STRtree(areas).query(centres, "intersects")[0]
-        on_object = shapely.STRtree(shapes[is_real & (keys == key)]).query(centres, "intersects")[0]
-        outcomes[left[np.setdiff1d(on_checked, on_object)]] = 0
-    return outcomes
+        is_left = (keys[candidates] == key) & ~is_duplicate[candidates]
+        outcomes[candidates[is_left][shapely.STRtree(areas).query(centres[is_left], "intersects")[0]]] = 0
+    return outcomes, is_duplicate
 
 
 def _runs(survey: Survey, rows: geopandas.GeoDataFrame, boxes: Array) -> Array:
@@ -108,9 +107,8 @@ def _runs(survey: Survey, rows: geopandas.GeoDataFrame, boxes: Array) -> Array:
     return runs
 
 
-def _features(survey: Survey, boxes: Array, runs: Array, report: Reporter) -> Array:
-    """Return each box's features, or zeros where its run is 0."""
-    features = np.zeros((len(boxes), FEATURES), np.float16)
+def _embeddings(survey: Survey, boxes: Array, runs: Array, report: Reporter) -> Array:
+    """Return each box's embedding, or zeros where its run is 0."""
     total = int(np.count_nonzero(runs))
     done = 0
 
@@ -119,11 +117,18 @@ def _features(survey: Survey, boxes: Array, runs: Array, report: Reporter) -> Ar
         done += more
         report.progress("Looking at the boxes", done, total)
 
+    places = []
+    parts = []
     for raster in survey.rasters:
-        is_here = np.isin(runs, raster.runs)
-        with raster.scene as scene:
-            features[is_here] = describe(scene, as_boxes(survey.plane.to_grid(corners(boxes[is_here]), scene)), count)
-    return features
+        if len(here := np.flatnonzero(np.isin(runs, raster.runs))):
+            places.append(here)
+            with raster.scene as scene:
+                parts.append(describe(scene, as_boxes(survey.plane.to_grid(corners(boxes[here]), scene)), count))
+    embeddings = np.zeros((len(boxes), COMPONENTS), np.float32)
+    if parts:
+        features = np.concatenate(parts)
+        embeddings[np.concatenate(places)] = Projection(features).embed(features)
+    return embeddings
 
 
 def _priors(survey: Survey, rows: geopandas.GeoDataFrame, keys: Array) -> Array:

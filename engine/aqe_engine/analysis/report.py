@@ -30,6 +30,7 @@ from aqe_engine.geometry.boxes import CENTRE, Array
 from aqe_engine.outputs.protection import check_output, refuse_existing
 from aqe_engine.reporting import Reporter, Silence
 from aqe_engine.staging import staged
+from aqe_engine.store.surveys import count_dropped
 
 _EXAMPLES = 8
 _EXAMPLES_OF_A_CHANGE = 4
@@ -159,6 +160,8 @@ def _describe_effort(survey: Survey) -> Facts:
     checked = shapely.union_all(survey.on_plane(np.array(list(survey.coverage.checked.values()), object)))
     return {
         "statuses": survey.layer["status"].value_counts().reindex(schema.STATUSES, fill_value=0).to_dict(),
+        "kept": int(((survey.layer["status"] == schema.UNREVIEWED) & survey.layer["auto_decision"].notna()).sum()),
+        "dropped": count_dropped(survey.path),
         "checked_share": checked.area / survey.seen.area if survey.seen.area else 0,
     }
 

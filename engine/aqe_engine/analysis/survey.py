@@ -25,7 +25,7 @@ from aqe_engine.imagery.scene import Scene
 from aqe_engine.inference.plan import gsd_for_class
 from aqe_engine.reporting import Silence
 from aqe_engine.store import surveys
-from aqe_engine.store.reader import open_raster, read_runs
+from aqe_engine.store.reader import RecordedRun, open_raster, read_runs
 
 _OPEN_RASTERS = 32
 
@@ -91,7 +91,9 @@ class Survey:
         runs_of: dict[str, list[int]] = {}
         for number, run in sorted(self.runs.items()):
             runs_of.setdefault(run.source, []).append(number)
-        scenes = [self._open_finest(numbers[-1]) for numbers in runs_of.values()]
+        scenes = [
+            open_finest(path, self.runs[last], self.searches[last], named_rasters) for *_, last in runs_of.values()
+        ]
         self.plane = plane or Plane.around(scenes[0])
         if not all(self.plane.holds(scene.crs) for scene in scenes):
             raise AqeError(f"{path.name} cannot be laid over the other review. Give both rasters a CRS on Earth.")
@@ -193,17 +195,6 @@ class Survey:
         warp = cv2.getPerspectiveTransform(source, target)
         return cv2.warpPerspective(window, warp, (int(width), int(height)), flags=cv2.INTER_CUBIC)
 
-    def _open_finest(self, number: int) -> Scene:
-        """A run records the grid of its coarsest class, on which the others may be a few pixels long."""
-        run = self.runs[number]
-        scene = open_raster(self.path, run, self.named_rasters)
-        asked_m = self.searches[number].gsd_m
-        grids_m = (
-            gsd_for_class(run.card, label, scene.native_m, asked_m, is_picture=not scene.crs)
-            for label in range(len(run.card.classes))
-        )
-        return scene.at(min(filter(None, grids_m), default=run.view.gsd_m))
-
     def _footprint(self, scene: Scene) -> shapely.Geometry:
         outline = scene.outline.segmentize(scene.outline.length / 64)
         return shapely.transform(outline, lambda points: self.plane.from_grid(points, scene))
@@ -211,6 +202,16 @@ class Survey:
     def _close_rasters(self) -> None:
         while self._open:
             self._open.pop().close()
+
+
+def open_finest(review: Path, run: RecordedRun, search: surveys.Search, named_rasters: Sequence[str]) -> Scene:
+    """A run records the grid of its coarsest class, on which the others may be a few pixels long."""
+    scene = open_raster(review, run, named_rasters)
+    grids_m = (
+        gsd_for_class(run.card, label, scene.native_m, search.gsd_m, is_picture=not scene.crs)
+        for label in range(len(run.card.classes))
+    )
+    return scene.at(min(filter(None, grids_m), default=run.view.gsd_m))
 
 
 def transformed(points: Array, t: Affine) -> Array:

@@ -1,4 +1,4 @@
-"""`aqe learn`."""
+"""`aqe learn`, and `aqe describe`, from which the plugin learns as the analyst works."""
 
 from pathlib import Path
 
@@ -22,3 +22,19 @@ def learn(console: Console, review: Path, output: Path, rasters: tuple[str, ...]
     _, decided, updated = learn_from(review, output, rasters, console, overwrite=overwrite)
     summary = f"{updated:,} undecided boxes have learnt from {decided:,} decided ones. The copy is in {output}."
     console.result(summary, output=output, decided=decided, updated=updated)
+
+
+@click.command(hidden=True)
+@click.argument("review", type=PATH)
+@click.argument("request", type=PATH)
+@click.argument("folder", type=PATH)
+@rasters_option
+@with_console
+def describe(console: Console, review: Path, request: Path, folder: Path, rasters: tuple[str, ...]) -> None:
+    """Put the features of the boxes in REQUEST into FOLDER, as `aqe_contract.feature_cache` lays down."""
+    import numpy as np
+
+    from aqe_engine.analysis.describing import fill_cache
+
+    described = fill_cache(review, np.load(request), folder, rasters, console)
+    console.result(f"{described:,} boxes were new.", described=described)

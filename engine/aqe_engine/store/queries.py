@@ -31,6 +31,7 @@ _DEFAULT_ODDS = f"power(score / (1.000001 - score), {_SLOPE}) * {math.exp(_OFFSE
 _NEWER_FIELDS = {
     "confidence": (2, f"round(1 - 1 / (1 + {_DEFAULT_ODDS}), 4)"),
     "heading_deg": (3, "CAST(NULL AS REAL)"),
+    "auto_decision": (3, "CAST(NULL AS TEXT)"),
 }
 
 # For each kind of result: its layer, the columns that it always has, and all that it may have.

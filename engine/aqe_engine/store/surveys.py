@@ -10,7 +10,7 @@ import pyogrio
 from aqe_contract import schema
 from aqe_contract.changes import CHANGE_DECISIONS, identity
 from aqe_engine.errors import AqeError
-from aqe_engine.store.queries import box_table
+from aqe_engine.store.queries import box_table, missing_fields
 from aqe_engine.store.reader import query, reading
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
@@ -25,7 +25,7 @@ class Search(NamedTuple):
 
 def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
     """Return every box of a layer that has a shape, the rejected ones too, with its fid as `box_fid`."""
-    fields = "class, status, run, score, confidence, length_m, width_m, azimuth_deg"
+    fields = "class, status, run, score, confidence, length_m, width_m, azimuth_deg, auto_decision"
     sql = f"SELECT geom, fid + 0 AS box_fid, {fields} FROM {box_table(review, layer)}"  # nosec B608
     try:
         with plainly_named(review) as source:
@@ -43,6 +43,13 @@ def read_reclassed(review: Path) -> list[tuple[int, str]]:
     """Return the fid of each box whose class the analyst changed, with the class that the model gave it."""
     joined = "originals JOIN detections ON detections.fid = originals.detection"
     return query(review, f"SELECT detection, originals.class FROM {joined} WHERE originals.class != detections.class")  # nosec B608
+
+
+def count_dropped(review: Path) -> int:
+    """Return how many candidates the analyst let their confidence decide against."""
+    if "auto_decision" in missing_fields(review):
+        return 0
+    return query(review, "SELECT count(*) FROM candidates WHERE auto_decision = ?", schema.DROPPED)[0][0]
 
 
 def read_searches(review: Path) -> dict[int, Search]:
