@@ -24,9 +24,8 @@ from aqe_contract.confidence import confidence
 from aqe_contract.learning import COMPONENTS, Evidence, Projection, predict
 from aqe_contract.mistakes import EVEN_CHANCE, expected_mistakes, mistake_chances, with_variety
 from aqe_engine.analysis.appearance import describe
-from aqe_engine.analysis.survey import as_boxes
 from aqe_engine.cli.console import table
-from aqe_engine.geometry.boxes import SIDES
+from aqe_engine.geometry.boxes import SIDES, from_rectangles
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.process import owning_process
@@ -74,7 +73,7 @@ def read_image(path: Path, found: Path, families: list[list[str]], scalings: dic
         is_real += match(shapes, np.array([row[9] for row in family_rows], float), labels)[0].tolist()
     if not rows:
         return None
-    boxes = as_boxes(np.array([row[:8] for row in rows], float).reshape(-1, 4, 2))
+    boxes = from_rectangles(np.array([row[:8] for row in rows], float).reshape(-1, 4, 2))
     with open_scene(path, report=Silence()) as scene:
         features = describe(scene, boxes)
     priors = [confidence(float(row[9]), *scalings[row[8]]) for row in rows]

@@ -6,10 +6,12 @@ import shutil
 import geopandas
 import numpy as np
 import pandas
+import pyogrio
 import pytest
 import shapely
 
 import aqe_engine
+from support.car_park import append, execute
 from support.command import aqe, fails, succeeds
 from support.counting import CAR, CarPark, area, zones
 from support.places import ROOT
@@ -93,6 +95,7 @@ def test_a_class_that_no_model_looked_for_is_counted_only_where_it_was_checked(p
 
 
 def test_a_class_searched_in_a_forgotten_part_of_a_raster_is_not_reported_as_absent_from_the_rest(park):
+    park.forget_ground()
     columns = "source, view, card"
     park.execute("UPDATE runs SET settings = ?", json.dumps({"classes": [CAR], "area": "north.gpkg"}))
     again = f"INSERT INTO runs (run, settings, {columns}) SELECT 2, ?, {columns} FROM runs"
@@ -115,7 +118,31 @@ def test_a_wholly_checked_zone_is_exact(park):
     assert set(of_class(table, "basis", name="ship")) == {"model"}
 
 
-def test_a_review_without_its_raster_is_counted_but_no_zone_is_called_empty(park, tmp_path, zone_file):
+def test_merged_runs_each_speak_for_their_own_classes_and_area_without_the_raster(tmp_path, caplog):
+    raster = noise(1, 200, 200).write(tmp_path / "a.tif")
+    for name, bounds in ((CAR, (0, 0, 60, 100)), ("ship", (40, 0, 80, 100))):
+        zones(area=bounds).to_file(tmp_path / "area.gpkg")
+        succeeds("detect", raster, "-o", tmp_path / f"{name}.gpkg", "--classes", name, "--area", tmp_path / "area.gpkg")
+    raster.unlink()
+    path = tmp_path / f"{CAR}.gpkg"
+    quarters = zones(**{str(x): (x, 0, x + 25, 100) for x in range(0, 100, 25)})
+    assert of_class(aqe_engine.count(path, quarters), "searched") == pytest.approx([1, 1, 0.4, 0], abs=0.02)
+
+    # As the plugin merges: the second run's row joins the first, and the gap that is left is the one they share.
+    append(
+        path, "unsearched", [shapely.MultiPolygon([area(80, 0, 100, 100)])], {"reason": "outside the area", "run": 1}
+    )
+    execute(path, "DELETE FROM unsearched WHERE fid = 1")
+    second = geopandas.read_file(tmp_path / "ship.gpkg", layer="runs").assign(run=2)
+    pyogrio.write_dataframe(second, path, "runs", append=True)
+    table = aqe_engine.count(path, quarters)
+    assert of_class(table, "searched") == pytest.approx([1, 1, 0.4, 0], abs=0.02)
+    assert of_class(table, "searched", name="ship") == pytest.approx([0, 0.4, 1, 0.2], abs=0.02)
+    assert "not known" not in caplog.text
+
+
+def test_an_older_review_without_its_raster_is_counted_but_no_zone_is_called_empty(park, tmp_path, zone_file):
+    park.forget_ground()
     (tmp_path / "away").mkdir()
     moved = shutil.move(park.raster, tmp_path / "away")
     _, events = aqe("count", park.path, "--zones", zone_file, "-o", tmp_path / "a.csv")
@@ -128,6 +155,7 @@ def test_a_review_without_its_raster_is_counted_but_no_zone_is_called_empty(park
 
 def test_a_rasters_address_is_not_fetched_unasked(park, caplog, monkeypatch):
     monkeypatch.setattr("aqe_engine.analysis.coverage.open_raster", lambda *_: pytest.fail("it was opened"))
+    park.forget_ground()
     park.execute("UPDATE runs SET source = 'https://example.invalid/scene.tif', relative_source = NULL")
     assert of_class(aqe_engine.count(park.path), "boxes", "searched") == [5, None]
     assert "only if --raster names it" in caplog.text
@@ -147,8 +175,9 @@ def test_several_reviews_make_a_series_by_date(tmp_path):
     assert of_class(table, "date", "review", "boxes") == [["2026-05-01", "b", 0], ["2026-06-01", "a", 1]]
 
 
-def test_a_review_of_version_1_is_counted_as_it_is(tmp_path):
-    review = shutil.copy(ROOT / "tests/fixtures/review-v1.gpkg", tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_review_is_counted_as_it_is(tmp_path, version):
+    review = shutil.copy(ROOT / f"tests/fixtures/review-v{version}.gpkg", tmp_path)
     standing = geopandas.read_file(review, layer="detections").query("status != 'rejected'")
     assert aqe_engine.count(review)["boxes"].sum() == len(standing) > 0
 

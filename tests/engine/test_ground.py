@@ -69,8 +69,8 @@ def test_a_box_round_a_known_object_has_its_measures(scene, length_m, ratio, azi
     assert turn_between(columns["azimuth_deg"][0], azimuth_deg) < 0.2
     assert 0 <= columns["azimuth_deg"][0] < 180
     azimuths, lengths = sides_of(columns["geom"][0], scene.output_crs)
-    assert lengths == pytest.approx([columns["length_m"][0], columns["width_m"][0]] * 2, rel=0.005)
-    assert (turn_between(azimuths, azimuth_deg + np.array([0, 90, 0, 90])) < 0.2).all()
+    assert lengths == pytest.approx([columns["width_m"][0], columns["length_m"][0]] * 2, rel=0.005)
+    assert (turn_between(azimuths, azimuth_deg + np.array([90, 0, 90, 0])) < 0.2).all()
     assert columns["width_m"][0] == pytest.approx(length_m / ratio, rel=0.04)
 
 
@@ -81,7 +81,7 @@ def test_measures_follow_the_projection_across_a_wide_scene(tmp_path):
         columns = columns_of(scene, boxes)
     assert np.ptp(columns["length_m"]) > 5
     for polygon, length_m in zip(columns["geom"], columns["length_m"], strict=True):
-        assert sides_of(polygon, 3857)[1][0] == pytest.approx(length_m, abs=0.002)
+        assert sides_of(polygon, 3857)[1][1] == pytest.approx(length_m, abs=0.002)
 
 
 def test_the_model_sees_square_unmirrored_ground_pixels(scene):

@@ -54,6 +54,12 @@ def test_it_tells_counts_changes_and_effort(tmp_path):
     assert "median 4.5" in page
 
 
+def test_the_rose_shows_headings_where_there_are_some(tmp_path):
+    page = page_of(review(tmp_path / "a.gpkg", CARS[:12], heading_deg=[345.5] * 9 + [np.nan] * 3))
+    assert re.findall(r"rotate\((\d+)\) scale", page) == ["350"]
+    assert "Heading, known for 9 of 12" in page
+
+
 def test_the_map_draws_a_box_where_its_object_is(tmp_path):
     page = page_of(review(tmp_path / "one.gpkg", [(100, 300, 18, 8, 0)]))
     jpeg = base64.b64decode(re.search(r'base64,([^"]+)"', page)[1])
@@ -107,4 +113,5 @@ def test_charts_hold_every_value():
     values = np.array([4.1, 4.4, 4.6, 12.0, np.nan])
     bars = histogram(values)
     assert (np.multiply(bars.heights, bars.most) == np.histogram(values[:4], bars.edges)[0]).all()
-    assert rose(np.array([179.0, 1.0, 2.0, 3.0, 90.0, np.nan])) == [(0, 1), (90, 0.5), (180, 1), (270, 0.5)]
+    assert rose(np.array([179.0, 1.0, 2.0, 3.0, 90.0, np.nan]), 180) == [(0, 1), (90, 0.5), (180, 1), (270, 0.5)]
+    assert rose(np.array([359.0, 1.0, 2.0, 3.0, 270.0, np.nan]), 360) == [(0, 1), (270, 0.5)]

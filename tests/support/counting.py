@@ -32,6 +32,7 @@ class CarPark:
         self.path = folder / f"{name}.gpkg"
         succeeds("new", self.raster, "-o", self.path, "--gsd", 0.5, *options)
         self.execute("DELETE FROM unsearched")
+        self.execute("UPDATE runs SET area_wkt = NULL")
 
     def add(self, places, status="unreviewed", confidence=0.9, name=CAR, layer="detections"):
         boxes = [area(x - 2, y - 1, x + 2, y + 1) for x, y in places]
@@ -42,6 +43,10 @@ class CarPark:
 
     def leave_out(self, ground, reason="outside the area"):
         self.append("unsearched", [shapely.MultiPolygon([ground])], reason=reason, run=1)
+
+    def forget_ground(self):
+        """Make its runs like those of a review that was upgraded to format 3."""
+        self.execute("UPDATE runs SET outline_wkt = NULL, area_wkt = NULL")
 
     def append(self, layer, shapes, **fields):
         table = geopandas.GeoDataFrame(fields, range(len(shapes)), geometry=shapes, crs=UTM)

@@ -25,9 +25,11 @@ class Reviewing:
         self.scene = Scene(run.source, run.view)
         self.scene.close()
 
-    def box(self, box, name, status, run=1):
+    def box(self, box, name, status, run=1, heading_deg=None):
         """Add a detection, and return its fid."""
-        self._append("detections", polygon(box), {"class": name, "status": status, "run": run})
+        self._append(
+            "detections", polygon(box), {"class": name, "status": status, "run": run, "heading_deg": heading_deg}
+        )
         return pyogrio.read_info(self.path, "detections")["features"]
 
     def original(self, box, name, fid):

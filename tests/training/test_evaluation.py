@@ -6,16 +6,18 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import geopandas
 import numpy as np
 import pytest
 import shapely
 
-from aqe_engine.geometry.boxes import DETECTION, corners
+from aqe_engine.geometry.boxes import DETECTION, corners, scaled
 from aqe_engine.models.card import Card, ObjectClass
 from aqe_training.evaluation import score
 from aqe_training.evaluation.search import SCORE_FLOOR
+from aqe_training.evaluation.tables import class_rows
 from aqe_training.sample import Checked, Sample
 from support.command import fails, succeeds
 from support.places import SAMPLE, reference
@@ -52,6 +54,26 @@ def test_average_precision_in_both_forms():
     assert (result.ap50, result.ap75) == pytest.approx((100 * (4 + 3 / 2) / 11, 100 * 4 / 11))
     assert (result.ap50_all_point, result.ap75_all_point) == pytest.approx((50, 100 / 3))
     assert (result.precision, result.recall, result.f1) == pytest.approx((50, 200 / 3, 400 / 7))
+
+
+def test_fronts_are_scored_where_both_label_and_box_have_one():
+    sample = replace(labelled([car(x) for x in range(100, 700, 100)]), has_front=np.arange(6) < 5)
+    sideways = (300, 100, 20, 40, math.pi / 2)
+    detections = found(car(100, 365), car(200), sideways, car(400, 180), car(500, 180), car(600, 180), car(900))
+    detections["front"] = [0.99, 0.6, 0.6, 0.9, 0, 0.99, 0.99]
+    evaluation = score([sample], [detections], CARD)
+    assert evaluation.per_class["small-vehicle"][-3:] == (50, 50, 50)
+    detections["front"][3] = 0.89
+    evaluation = score([sample], [detections], CARD)
+    assert class_rows(evaluation)[1][-3:] == class_rows(evaluation)[2][-3:] == ["50.0", "25.0", "100.0"]
+    assert "Front right" not in class_rows(score([replace(sample, has_front=None)], [detections], CARD))[0]
+
+
+def test_a_front_survives_a_grid_with_oblong_pixels():
+    aircraft = np.array([(50, 50, 30, 33, math.radians(turn)) for turn in (0, 90, 180, 270)])
+    result = scaled(aircraft, np.array([2, 1]))
+    assert result[:, 2:4] == pytest.approx(np.array([(60, 33), (30, 66)] * 2))
+    assert np.cos(result[:, 4] - aircraft[:, 4]) == pytest.approx(1)
 
 
 def test_weak_boxes_count_for_ap_but_not_for_recall():

@@ -60,6 +60,10 @@ class Sample:
         columns = {name: getattr(self, name) for name in ("boxes", "names", "difficult", "outlines", "has_front")}
         return replace(self, **{name: values[rows] for name, values in columns.items() if values is not None})
 
+    def fronts(self) -> Array:
+        """Return `has_front`, which is false throughout where the labels say nothing of fronts."""
+        return np.zeros(len(self.boxes), bool) if self.has_front is None else self.has_front
+
     def footprint(self) -> shapely.Polygon:
         """Return the window on the scene's grid."""
         left, top, width, height = self.window

@@ -35,9 +35,13 @@ def histogram(values: Array) -> Histogram | None:
     return Histogram(edges.tolist(), (counts / counts.max()).tolist(), int(counts.max()), float(np.median(values)))
 
 
-def rose(azimuths_deg: Array) -> list[tuple[float, float]]:
-    """Return the bearing and the radius, up to 1, of each petal. An axis points both ways, and area shows number."""
-    azimuths_deg = azimuths_deg[np.isfinite(azimuths_deg)]
-    sectors = 180 // _SECTOR_DEG
-    counts = np.tile(np.bincount((azimuths_deg / _SECTOR_DEG).round().astype(int) % sectors, minlength=sectors), 2)
+def rose(bearings_deg: Array, period_deg: int) -> list[tuple[float, float]]:
+    """Return the bearing and the radius, up to 1, of each petal, whose area shows a number.
+
+    Headings have a period of 360 degrees. An axis has one of 180, and points both ways.
+    """
+    bearings_deg = bearings_deg[np.isfinite(bearings_deg)]
+    sectors = period_deg // _SECTOR_DEG
+    counts = np.bincount((bearings_deg / _SECTOR_DEG).round().astype(int) % sectors, minlength=sectors)
+    counts = np.tile(counts, 360 // period_deg)
     return [(sector * _SECTOR_DEG, math.sqrt(count / counts.max())) for sector, count in enumerate(counts) if count]

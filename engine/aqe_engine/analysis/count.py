@@ -13,12 +13,13 @@ from aqe_contract import counts
 from aqe_contract.audit import Interval
 from aqe_contract.changes import period
 from aqe_contract.classes import class_key
-from aqe_engine.analysis.coverage import Coverage, clip
+from aqe_engine.analysis.coverage import Coverage
 from aqe_engine.analysis.margins import audited_zones
 from aqe_engine.analysis.points import Points
 from aqe_engine.analysis.zones import ZoneSource, place_zones, read_zones
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.polygons import clip
 from aqe_engine.reporting import Reporter
 from aqe_engine.store.census import read_audits, read_centres
 

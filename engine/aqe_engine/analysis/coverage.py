@@ -11,13 +11,13 @@ import shapely
 from aqe_contract.addresses import file_name
 from aqe_contract.classes import class_key
 from aqe_contract.schema import NO_IMAGERY
-from aqe_engine.analysis.zones import polygonal
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.geometry.ground import is_geographic
+from aqe_engine.geometry.polygons import polygonal
 from aqe_engine.imagery.remote import is_remote
 from aqe_engine.reporting import Reporter
-from aqe_engine.store.census import read_checked, read_crs, read_searches, read_unsearched
+from aqe_engine.store.census import RunGround, read_checked, read_crs, read_run_grounds, read_searches, read_unsearched
 from aqe_engine.store.features import on_map
 from aqe_engine.store.reader import RecordedRun, open_raster, read_runs
 
@@ -28,8 +28,8 @@ _DEGREE_M = 111_000
 class Coverage:
     """Ground in the review's CRS, by the key of a class.
 
-    A review does not hold its rasters' outlines, so they are opened. `unknown` is the classes for which `searched`
-    may be too small: a raster is missing, or runs for other classes and other areas were merged.
+    A run from before format 3 has not recorded its ground, so its raster is opened. `unknown` is the classes for which
+    `searched` may then be too small: the raster is missing, or runs for other classes and other areas were merged.
     """
 
     def __init__(self, review: Path, rasters: Sequence[str], report: Reporter) -> None:
@@ -38,13 +38,16 @@ class Coverage:
         self.unknown: set[str] = set()
         self.classes: list[str] = []
         gaps = read_unsearched(review)
+        grounds = read_run_grounds(review)
         outlines = []
         imagery = []
         searched = defaultdict(list)
         for raster in read_searches(review, self.runs):
             self.classes += raster.classes
             keys = set(map(class_key, raster.classes))
-            outline = self._outline(review, self.runs[max(raster.runs)], rasters, report)
+            recorded = [grounds[run] for run in raster.runs if run in grounds]
+            last_run = self.runs[max(raster.runs)]
+            outline = _union([recorded[-1].outline]) if recorded else self._outline(review, last_run, rasters, report)
             if outline is None:
                 self.unknown |= keys
                 continue
@@ -52,9 +55,15 @@ class Coverage:
             outlines.append(outline)
             imagery.append(outline - _union(own_gaps[own_gaps["reason"] == NO_IMAGERY].get("geometry", ())))
             ground = outline - _union(own_gaps.get("geometry", ()))
-            self.unknown |= keys - raster.keys_everywhere
-            for key in keys & raster.keys_everywhere:
-                searched[key].append(ground)
+            # A merge keeps only the gaps that all its runs share, so each class is held to its own runs' areas.
+            if len(recorded) == len(raster.runs) > 1:
+                self.classes += [name for each in recorded if each.area.area for name in each.classes]
+                parts = _ground_by_class(recorded, ground)
+            else:
+                self.unknown |= keys - raster.keys_everywhere
+                parts = dict.fromkeys(keys & raster.keys_everywhere, ground)
+            for key, part in parts.items():
+                searched[key].append(part)
 
         self.outline = _union(outlines)
         self.imagery = _union(imagery)
@@ -94,13 +103,14 @@ class Coverage:
         return _SLIVER_PX * pixel_m / unit_m
 
 
-def clip(shapes: Array, ground: shapely.Geometry) -> Array:
-    """Return each shape's part of the ground, sparing the overlay for those that are wholly on or off it."""
-    shapely.prepare(ground)
-    parts = np.where(shapely.intersects(ground, shapes), shapes, shapely.Polygon())
-    is_cut = ~shapely.is_empty(parts) & ~shapely.covers(ground, parts)
-    parts[is_cut] = polygonal(parts[is_cut] & ground)
-    return parts
+def _ground_by_class(runs: list[RunGround], ground: shapely.Geometry) -> dict[str, shapely.Geometry]:
+    areas = defaultdict(list)
+    for run in runs:
+        for name in run.classes:
+            areas[class_key(name)].append(run.area)
+    by_class = _unions(areas)
+    clipped = {area: _union([area & ground]) for area in set(by_class.values())}
+    return {key: clipped[area] for key, area in by_class.items()}
 
 
 def _union(shapes: Iterable[shapely.Geometry]) -> shapely.Geometry:

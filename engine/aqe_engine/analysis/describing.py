@@ -10,9 +10,9 @@ import numpy as np
 from aqe_contract.addresses import file_name
 from aqe_contract.feature_cache import part_paths, read_part
 from aqe_engine.analysis.appearance import describe, features_digest
-from aqe_engine.analysis.survey import Plane, as_boxes, open_finest
+from aqe_engine.analysis.survey import Plane, open_finest
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.boxes import Array, from_rectangles
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
@@ -75,7 +75,7 @@ def _parts(request: Array) -> Iterator[Array]:
 
 
 def _described(scene: Scene, plane: Plane, request: Array) -> Array:
-    boxes = as_boxes(plane.to_grid(request["corners"], scene))
+    boxes = from_rectangles(plane.to_grid(request["corners"], scene))
     with scene:
         # A box that has no place on the raster is described as one beyond its corner.
         features = describe(scene, np.where(np.isfinite(boxes).all(1)[:, None], boxes, (-99, -99, 1, 1, 0)))

@@ -12,9 +12,9 @@ import shapely
 from aqe_contract import schema
 from aqe_contract.classes import class_key
 from aqe_engine.analysis.matching import overlapping
-from aqe_engine.analysis.survey import Raster, Survey, as_boxes
+from aqe_engine.analysis.survey import Raster, Survey
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import CENTRE, THETA, Array, H, W, corners
+from aqe_engine.geometry.boxes import CENTRE, THETA, Array, H, W, corners, from_rectangles
 from aqe_engine.inference.passes import plan_raster, run_rasters
 from aqe_engine.inference.scheduling import start_workers
 from aqe_engine.models.catalogue import find_model
@@ -134,4 +134,4 @@ def _search(
     with start_workers("cpu") as workers:
         for results in run_rasters([plan_raster(scene, area, model, options, "cpu")], workers):
             for found, grid in results.detections(lambda share: report.progress("Searching again", share, 1)):
-                yield as_boxes(survey.plane.from_grid(corners(found["box"]), grid)), found["score"]
+                yield from_rectangles(survey.plane.from_grid(corners(found["box"]), grid)), found["score"]

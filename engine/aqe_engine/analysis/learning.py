@@ -14,8 +14,8 @@ from aqe_contract.classes import class_key
 from aqe_contract.confidence import DEFAULT_SCALING, confidence
 from aqe_contract.learning import COMPONENTS, Evidence, Projection, predict
 from aqe_engine.analysis.appearance import describe
-from aqe_engine.analysis.survey import Survey, as_boxes
-from aqe_engine.geometry.boxes import CENTRE, SIDES, Array, corners
+from aqe_engine.analysis.survey import Survey
+from aqe_engine.geometry.boxes import CENTRE, SIDES, Array, corners, from_rectangles
 from aqe_engine.outputs.destination import check_review_name, naming_write_failures
 from aqe_engine.outputs.protection import check_output
 from aqe_engine.reporting import Reporter
@@ -123,7 +123,7 @@ def _embeddings(survey: Survey, boxes: Array, runs: Array, report: Reporter) -> 
         if len(here := np.flatnonzero(np.isin(runs, raster.runs))):
             places.append(here)
             with raster.scene as scene:
-                parts.append(describe(scene, as_boxes(survey.plane.to_grid(corners(boxes[here]), scene)), count))
+                parts.append(describe(scene, from_rectangles(survey.plane.to_grid(corners(boxes[here]), scene)), count))
     embeddings = np.zeros((len(boxes), COMPONENTS), np.float32)
     if parts:
         features = np.concatenate(parts)

@@ -116,11 +116,13 @@ def _describe_class(survey: Survey, rows: geopandas.GeoDataFrame, boxes: Array, 
         }
         for index in _evenly(np.argsort(-np.nan_to_num(confidence, nan=2), kind="stable"), _EXAMPLES)
     ]
+    headings = int(rows["heading_deg"].count())
     return {
         "colour": colour,
         "lengths": histogram(rows["length_m"].to_numpy()),
         "widths": histogram(rows["width_m"].to_numpy()),
-        "rose": rose(rows["azimuth_deg"].to_numpy()),
+        "rose": rose(rows["heading_deg"].to_numpy(), 360) if headings else rose(rows["azimuth_deg"].to_numpy(), 180),
+        "headings": headings,
         "examples": examples,
     }
 

@@ -19,7 +19,7 @@ from aqe_contract.changes import period
 from aqe_contract.classes import class_key
 from aqe_engine.analysis.coverage import Coverage
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.boxes import Array, from_rectangles
 from aqe_engine.geometry.ground import is_on_earth, reproject
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.inference.plan import gsd_for_class
@@ -123,7 +123,7 @@ class Survey:
         is_redrawn = shapely.get_num_coordinates(shapes) != 5
         shapes[is_redrawn] = shapely.oriented_envelope(shapely.buffer(shapes[is_redrawn], 1e-9))
         rings = shapely.get_coordinates(shapes).reshape(-1, 5, 2)
-        return as_boxes(self.plane.from_crs(rings[:, :4], self.crs))
+        return from_rectangles(self.plane.from_crs(rings[:, :4], self.crs))
 
     def to_own_crs(self, points: Array) -> Array:
         """Return points of the plane in the review's CRS, on its side of the antimeridian."""
@@ -216,11 +216,3 @@ def open_finest(review: Path, run: RecordedRun, search: surveys.Search, named_ra
 
 def transformed(points: Array, t: Affine) -> Array:
     return points @ np.array([(t.a, t.d), (t.b, t.e)]) + (t.c, t.f)
-
-
-def as_boxes(rectangles: Array) -> Array:
-    """Return (n, 4, 2) corners, in order round each rectangle, as boxes with the longer side first."""
-    sides = np.diff(rectangles[:, :3], axis=1)
-    sizes = np.hypot(sides[..., 0], sides[..., 1])
-    along = sides[np.arange(len(sides)), sizes.argmax(1)]
-    return np.column_stack([rectangles.mean(1), sizes.max(1), sizes.min(1), np.arctan2(along[:, 1], along[:, 0])])

@@ -63,11 +63,25 @@ def facing(boxes: Array, directions: Array) -> Array:
     return respelt(boxes, np.round(turn / (math.pi / 2)))
 
 
+def facing_first_edge(boxes: Array, points: Array) -> Array:
+    """Return the same boxes, each pointing to the edge between the first two of its (n, 4, 2) corners."""
+    return facing(boxes, points[:, :2].mean(1) - points[:, 2:].mean(1))
+
+
 def envelopes(boxes: Array) -> Array:
     """Return (..., 4): the upright bounds `(left, top, right, bottom)`."""
     sides = np.abs(half_sides(boxes))
     reach = sides[..., 0, :] + sides[..., 1, :]
     return np.concatenate([boxes[..., CENTRE] - reach, boxes[..., CENTRE] + reach], -1)
+
+
+def from_rectangles(points: Array) -> Array:
+    """Return boxes, the longer side first, from (n, 3 or more, 2) corners that run in order round each rectangle."""
+    sides = np.diff(points[:, :3], axis=1)
+    sizes = np.hypot(sides[..., 0], sides[..., 1])
+    along = sides[np.arange(len(sides)), sizes.argmax(1)]
+    centres = (points[:, 0] + points[:, 2]) / 2
+    return np.column_stack([centres, sizes.max(1), sizes.min(1), np.arctan2(along[:, 1], along[:, 0])])
 
 
 def from_polygons(polygons: Array) -> Array:
@@ -79,15 +93,13 @@ def from_polygons(polygons: Array) -> Array:
     near_origin = shapely.set_coordinates(polygons.copy(), points - origins[owner])
     points, owner = shapely.get_coordinates(shapely.oriented_envelope(near_origin), return_index=True)
     first, count = np.unique(owner, return_index=True, return_counts=True)[1:]
-    a, b, c = (points[first + np.minimum(step, count - 1)] for step in range(3))
-    side = b - a
-    across = c - b
-    theta = np.arctan2(side[:, 1], side[:, 0])
-    return np.column_stack([origins + (a + c) / 2, np.hypot(*side.T), np.hypot(*across.T), theta])
+    boxes = from_rectangles(points[first[:, None] + np.minimum(range(3), count[:, None] - 1)])
+    boxes[:, CENTRE] += origins
+    return boxes
 
 
 def from_corners(points: Array) -> Array:
-    """Return the smallest box round each set of (n, k, 2) points, in whatever order they come. Its spelling is any."""
+    """Return the smallest box round each set of (n, k, 2) points, in any order, with its longer side first."""
     return from_polygons(shapely.linestrings(points)) if len(points) else np.zeros((0, 5))
 
 

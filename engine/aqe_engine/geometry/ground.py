@@ -14,9 +14,10 @@ _PATCH_PX = 128
 
 
 class Rectangles(NamedTuple):
-    """Shapes that are rectangular on the ground, with their (n, 4, 2) corners in the CRS, anticlockwise.
+    """Shapes that are rectangular on the ground, with their (n, 4, 2) corners in the CRS.
 
-    `bearing_deg` is the direction of the length, clockwise from true north, in [0, 360).
+    `bearing_deg` is the direction of the length, clockwise from true north, in [0, 360). The corners run
+    anticlockwise, and the first two are at the end that it points to.
     """
 
     corners: Array
@@ -71,13 +72,8 @@ def rectangles(crs_wkt: str, grid: Affine, boxes: Array, has_front: Array) -> Re
 
     The length is the longer side or, where a box has a front, the way to that.
     """
-    linear = np.array([(grid.a, grid.d), (grid.b, grid.e)])
-    origin = (grid.c, grid.f)
-    # Geodesy is slow, and a pixel is alike all over a patch, so the cars of a car park share a few measurements.
-    patches = np.floor(boxes[:, CENTRE] / _PATCH_PX)
-    _, first, patch = np.unique(patches @ (1, 2**26), return_index=True, return_inverse=True)
-    middles = (patches[first] + 0.5) * _PATCH_PX @ linear + origin
-    pixel_on_ground = on_ground(crs_wkt, middles, np.broadcast_to(linear, (len(first), 2, 2)))
+    linear = _linear(grid)
+    pixel_on_ground, patch = _pixels_on_ground(crs_wkt, grid, boxes[:, CENTRE])
     ground = half_sides(boxes) @ pixel_on_ground[patch]
     sizes = np.hypot(ground[..., 0], ground[..., 1])
     length_side = np.arange(len(ground)), np.where(has_front, 0, sizes.argmax(1))
@@ -87,5 +83,31 @@ def rectangles(crs_wkt: str, grid: Affine, boxes: Array, has_front: Array) -> Re
     across = along[:, ::-1] * (-1, 1) * (half_width / half_length)[:, None]
     squared = np.stack([along, across], 1) @ np.linalg.solve(pixel_on_ground, linear)[patch]
     bearing_deg = (np.degrees(np.arctan2(along[:, 0], along[:, 1])) % 360).round(2) % 360
-    centres = boxes[:, None, CENTRE] @ linear + origin
-    return Rectangles(centres + CORNER_SIGNS @ squared, 2 * half_length, 2 * half_width, bearing_deg)
+    centres = boxes[:, None, CENTRE] @ linear + (grid.c, grid.f)
+    return Rectangles(centres + np.roll(CORNER_SIGNS, -1, 0) @ squared, 2 * half_length, 2 * half_width, bearing_deg)
+
+
+def directions(crs_wkt: str | None, grid: Affine, points: Array, bearing_deg: Array) -> Array:
+    """Return the (n, 2) vector on a grid that has each bearing at its point. Without a CRS, north is the map's y."""
+    bearing_rad = np.radians(bearing_deg)
+    east_north = np.stack([np.sin(bearing_rad), np.cos(bearing_rad)], -1)
+    if not crs_wkt or not len(points):
+        return east_north @ np.linalg.inv(_linear(grid))
+    pixel_on_ground, patch = _pixels_on_ground(crs_wkt, grid, points)
+    return (east_north[:, None] @ np.linalg.inv(pixel_on_ground)[patch])[:, 0]
+
+
+def _pixels_on_ground(crs_wkt: str, grid: Affine, points: Array) -> tuple[Array, Array]:
+    """Return (k, 2, 2), a pixel's two sides in metres east and north in some patches, and each point's patch.
+
+    Geodesy is slow, and a pixel is alike all over a patch, so the cars of a car park share a few measurements.
+    """
+    linear = _linear(grid)
+    patches = np.floor(points / _PATCH_PX)
+    _, first, patch = np.unique(patches @ (1, 2**26), return_index=True, return_inverse=True)
+    middles = (patches[first] + 0.5) * _PATCH_PX @ linear + (grid.c, grid.f)
+    return on_ground(crs_wkt, middles, np.broadcast_to(linear, (len(first), 2, 2))), patch
+
+
+def _linear(grid: Affine) -> Array:
+    return np.array([(grid.a, grid.d), (grid.b, grid.e)])

@@ -9,7 +9,6 @@ import geopandas
 import numpy as np
 import pandas
 import pyogrio
-import pyproj
 import shapely
 
 from aqe_contract import schema
@@ -17,8 +16,9 @@ from aqe_contract.audit import BASELINE, EXPECTED_SQL
 from aqe_contract.classes import CheckedClasses, class_key, searched_classes
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.geometry.polygons import known_crs
 from aqe_engine.store.queries import box_table, boxes_sql
-from aqe_engine.store.reader import RecordedRun, query, reading
+from aqe_engine.store.reader import RecordedRun, format_version, query, reading
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 _DTYPES = {str: "str", float: "float64", int: "Int32"}
@@ -33,6 +33,14 @@ class Audit(NamedTuple):
     population: int
     cells: Array
     chances: Array
+
+
+class RunGround(NamedTuple):
+    """A raster's outline, and the part of it in which one run looked for its classes."""
+
+    outline: shapely.Geometry
+    area: shapely.Geometry
+    classes: list[str]
 
 
 class Searches(NamedTuple):
@@ -61,14 +69,24 @@ def read_searches(review: Path, runs: dict[int, RecordedRun]) -> list[Searches]:
         ]
 
 
+def read_run_grounds(review: Path) -> dict[int, RunGround]:
+    """Return the ground of each run that has recorded it, which none did before format 3."""
+    if format_version(review) < 3:
+        return {}
+    grounds = {}
+    sql = "SELECT run, outline_wkt, coalesce(area_wkt, outline_wkt), settings, card FROM runs WHERE outline_wkt != ''"
+    for run, outline, area, settings, card in query(review, sql):
+        try:
+            shapes = shapely.from_wkt([outline, area])
+        except (shapely.errors.GEOSException, TypeError) as error:
+            raise AqeError(f"The table `runs` of {review} is damaged. Restore the file from a copy.") from error
+        grounds[run] = RunGround(shapes[0], shapes[1], searched_classes(settings, card))
+    return grounds
+
+
 def read_crs(review: Path) -> str | None:
     with plainly_named(review) as source:
         return known_crs(pyogrio.read_info(source, schema.DETECTIONS)["crs"])
-
-
-def known_crs(crs: str | None) -> str | None:
-    """A GeoPackage cannot leave its CRS out, and names one of its stand-ins "Undefined geographic SRS"."""
-    return None if not crs or "undefined" in pyproj.CRS(crs).name.lower() else crs
 
 
 def read_centres(review: Path) -> pandas.DataFrame:

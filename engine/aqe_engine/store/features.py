@@ -29,7 +29,7 @@ def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) ->
         azimuth_deg = np.where(has_front | (is_oblong & ~is_round), (bearing_deg % 180).round(2), np.nan)
         heading_deg = np.where(has_front & (detections["front"] >= card.sure_front), bearing_deg, np.nan)
     else:
-        points = np.transpose(scene.transform @ tuple(corners(boxes)[:, ::-1].T))
+        points = np.transpose(scene.transform @ tuple(corners(boxes)[:, [2, 1, 0, 3]].T))
         length_m = width_m = azimuth_deg = heading_deg = np.full(len(boxes), np.nan)
     sigma_rad = detections["sigma_rad"].astype(float)
     scaling = np.array([each.confidence for each in card.classes])[labels]

@@ -30,7 +30,8 @@ _DEFAULT_ODDS = f"power(score / (1.000001 - score), {_SLOPE}) * {math.exp(_OFFSE
 # The fields that a box has gained: the version that brought each, and what stands for it in an older review.
 _NEWER_FIELDS = {
     "confidence": (2, f"round(1 - 1 / (1 + {_DEFAULT_ODDS}), 4)"),
-    "heading_deg": (3, "CAST(NULL AS REAL)"),
+    # GDAL takes a plain null for text, but reads the type of a column that a subquery names.
+    "heading_deg": (3, "(SELECT azimuth_deg FROM originals WHERE 0)"),
     "auto_decision": (3, "CAST(NULL AS TEXT)"),
 }
 

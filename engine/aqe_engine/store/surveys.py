@@ -25,7 +25,8 @@ class Search(NamedTuple):
 
 def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
     """Return every box of a layer that has a shape, the rejected ones too, with its fid as `box_fid`."""
-    fields = "class, status, run, score, confidence, length_m, width_m, azimuth_deg, auto_decision"
+    numbers = ("score", "confidence", "length_m", "width_m", "azimuth_deg", "heading_deg")
+    fields = ", ".join(("class", "status", "run", "auto_decision", *numbers))
     sql = f"SELECT geom, fid + 0 AS box_fid, {fields} FROM {box_table(review, layer)}"  # nosec B608
     try:
         with plainly_named(review) as source:
@@ -36,7 +37,7 @@ def read_box_layer(review: Path, layer: str) -> geopandas.GeoDataFrame:
     # A box that was drawn with QGIS's own tools may have neither.
     boxes["class"] = boxes["class"].astype(object).fillna("")
     boxes["status"] = boxes["status"].astype(object).fillna(schema.ADDED)
-    return boxes.astype(dict.fromkeys(("score", "confidence", "length_m", "width_m", "azimuth_deg"), float))
+    return boxes.astype(dict.fromkeys(numbers, float))
 
 
 def read_reclassed(review: Path) -> list[tuple[int, str]]:

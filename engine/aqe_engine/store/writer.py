@@ -73,7 +73,7 @@ class ReviewWriter:
                 geometry = on_map(shapely.MultiPolygon(polygons), self._scene, self._crs)
                 self._append(schema.UNSEARCHED, _row(geom=geometry.wkb, reason=reason))
         outline = self._scene.outline
-        outside = unsearched.get(schema.OUTSIDE_AREA, shapely.Polygon())
+        outside = shapely.union_all([unsearched.get(reason) for reason in (schema.OUTSIDE_AREA, schema.NOT_DETECTED)])
         run = _row(
             source=redacted(self._scene.path),
             view=_json(self._scene.view),

@@ -66,6 +66,13 @@ def test_the_summary_gives_the_evidence_and_names_what_got_worse():
     assert "worse at ship" in summary
 
 
+def test_the_summary_quotes_the_map_that_the_card_will_hold():
+    old = evaluation((400, 30), (0, 30))
+    new = evaluation((400, 30), (400, 0))
+    assert new.scores()["mAP50"] == 50
+    assert "mAP50 from 50.0 to 50.0 over 430 labels" in compare(old, new, CLASSES).summary
+
+
 def test_a_figure_that_does_not_exist_is_not_shown_as_zero():
     old = evaluation((0, 30), (0, 0), knows=("car",))
     new = evaluation((0, 30), (0, 30))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aqe_contract.classes import class_key
-from aqe_engine.geometry.boxes import Array, frame_difference
+from aqe_engine.geometry.boxes import THETA, Array, frame_difference
 from aqe_engine.models.card import Card
 from aqe_engine.options import MIN_SCORE
 from aqe_training.evaluation.matching import HIT, IGNORED, OUTCOME, TARGET, match
@@ -33,6 +33,9 @@ class ClassFigures(NamedTuple):
     f1: float
     median_angle_error_deg: float | None
     within_1_sigma_pct: float | None
+    front_right_pct: float | None = None
+    heading_given_pct: float | None = None
+    heading_right_pct: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +81,7 @@ class Evaluation:
             **dict(zip(("mAP50", "mAP75", "mAP50_all_point", "mAP75_all_point"), means, strict=True)),
             **_at_threshold(self.shown, len(self.targets)),
             **_angle_figures(self.angled),
+            **_front_figures(self.shown, self.card.sure_front),
         }
         return {name: round(float(value), 2) for name, value in scores.items()}
 
@@ -92,8 +96,10 @@ class Evaluation:
         angles = _angle_figures(self.angled[self.angled["label"] == label])
         error_deg = angles.get("median_angle_error_deg")
         within_pct = angles.get("within_1_sigma_pct")
-        precision, recall, f1 = _at_threshold(self.shown[self.shown["label"] == label], labels).values()
-        return ClassFigures(labels, ap50, ap75, all50, all75, precision, recall, f1, error_deg, within_pct)
+        shown = self.shown[self.shown["label"] == label]
+        precision, recall, f1 = _at_threshold(shown, labels).values()
+        fronts = _front_figures(shown, self.card.sure_front)
+        return ClassFigures(labels, ap50, ap75, all50, all75, precision, recall, f1, error_deg, within_pct, **fronts)
 
 
 def score(
@@ -128,6 +134,17 @@ def _at_threshold(shown: Array, labels: int) -> dict[str, float]:
         "recall": 100 * hits / labels,
         "f1": 200 * hits / (counted + labels),
     }
+
+
+def _front_figures(shown: Array, sure_front: float) -> dict[str, float]:
+    """Of the hits where both box and label have a front. A front is right if it is the same one of the four sides."""
+    hits = shown[shown["truth_has_front"] & (shown["front"] > 0)]
+    if not len(hits):
+        return {}
+    is_right = np.cos(hits["box"][:, THETA] - hits["truth"][:, THETA]) > np.cos(np.pi / 4)
+    is_given = hits["front"] >= sure_front
+    shares = {"front_right_pct": is_right, "heading_given_pct": is_given, "heading_right_pct": is_right[is_given]}
+    return {name: 100 * float(flags.mean()) for name, flags in shares.items() if len(flags)}
 
 
 def _angle_figures(shown: Array) -> dict[str, float]:

@@ -19,9 +19,11 @@ OUTCOME = np.dtype(
         ("box", "f8", 5),
         ("score", "f4"),
         ("sigma_rad", "f4"),
+        ("front", "f4"),
         ("at50", "i1"),
         ("at75", "i1"),
         ("truth", "f8", 5),
+        ("truth_has_front", "?"),
     ]
 )
 """A detection that can be judged: HIT, FALSE or IGNORED at each IoU and, for a hit, the labelled box."""
@@ -54,7 +56,7 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
     partner[found[rising]] = truth[rising]
 
     outcomes = np.zeros(len(detections), OUTCOME)
-    for field in ("label", "box", "score", "sigma_rad"):
+    for field in ("label", "box", "score", "sigma_rad", "front"):
         outcomes[field] = detections[field]
     for field, threshold in (("at50", 0.5), ("at75", 0.75)):
         near = np.flatnonzero(best > threshold)
@@ -62,6 +64,7 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
         outcomes[field][near[sample.difficult[partner[near]]]] = IGNORED
     is_hit = outcomes["at50"] == HIT
     outcomes["truth"][is_hit] = sample.boxes[partner[is_hit]]
+    outcomes["truth_has_front"][is_hit] = sample.fronts()[partner[is_hit]]
 
     targets = np.zeros(len(sample.boxes), TARGET)
     targets["label"] = truth_labels

@@ -13,15 +13,21 @@ _COLUMNS = {  # a heading, the field of a class's figures, and the overall score
     "Angle error": ("median_angle_error_deg", "median_angle_error_deg"),
     "In 1 sigma": ("within_1_sigma_pct", "within_1_sigma_pct"),
 }
+_FRONT_COLUMNS = {
+    "Front right": ("front_right_pct", "front_right_pct"),
+    "Heading given": ("heading_given_pct", "heading_given_pct"),
+    "Heading right": ("heading_right_pct", "heading_right_pct"),
+}
 
 
 def class_rows(evaluation: Evaluation) -> list[list[str]]:
     """Return the headings, a row for each class, and one for all."""
     scores = evaluation.scores()
-    rows = [["Class", "Labels", *_COLUMNS]]
+    columns = _COLUMNS | _FRONT_COLUMNS if "front_right_pct" in scores else _COLUMNS
+    rows = [["Class", "Labels", *columns]]
     for name, figures in evaluation.per_class.items():
-        rows.append([name, str(figures.labels), *(_cell(getattr(figures, field)) for field, _ in _COLUMNS.values())])
-    rows.append(["All", str(len(evaluation.targets)), *(_cell(scores.get(key)) for _, key in _COLUMNS.values())])
+        rows.append([name, str(figures.labels), *(_cell(getattr(figures, field)) for field, _ in columns.values())])
+    rows.append(["All", str(len(evaluation.targets)), *(_cell(scores.get(key)) for _, key in columns.values())])
     return rows
 
 
@@ -42,6 +48,11 @@ def summary_lines(evaluation: Evaluation) -> list[str]:
         lines.append(
             f"The fifth of boxes with the largest sigma holds {by_sigma:.0f} % of those, "
             f"and the fifth with the lowest score {by_score:.0f} %."
+        )
+    if "front_right_pct" in scores:
+        lines.append(
+            "Fronts are of the true boxes whose labels have one. "
+            f"A heading is given where the model is at least {100 * evaluation.card.sure_front:g} % sure."
         )
     return lines
 

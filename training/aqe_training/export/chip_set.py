@@ -12,7 +12,7 @@ import yaml
 
 from aqe_engine.devices import cores
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import corners
+from aqe_engine.geometry.boxes import corners, from_front_left
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.outputs.protection import protected
 from aqe_engine.reporting import Reporter
@@ -97,13 +97,13 @@ def _named_apart(review: Review) -> Review:
 
 
 def _descriptions(samples: list[Sample], classes: tuple[str, ...]) -> dict[str, str]:
-    """Resolutions go where DOTA-v2.0 has them, since MMRotate would take a header in a label file for a label."""
-    files = {f"meta/{each.name}.txt": dota.write_header(each.gsd_m) for each in samples if each.gsd_m}
+    """Headers go where DOTA-v2.0 has them, since MMRotate would take a header in a label file for a label."""
+    files = {f"meta/{each.name}.txt": dota.write_header(each.gsd_m, each.fronts().tolist()) for each in samples}
     return files | {"classes.txt": "".join(f"{name}\n" for name in classes)}
 
 
 def _shapes(sample: Sample) -> list[Shape]:
-    return list(map(Shape, sample.names.tolist(), corners(sample.boxes).reshape(-1, 8).tolist()))
+    return list(map(Shape, sample.names.tolist(), from_front_left(corners(sample.boxes)).reshape(-1, 8).tolist()))
 
 
 def _splits(samples: list[Sample]) -> dict[str, list[Sample]]:

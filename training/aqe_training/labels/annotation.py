@@ -43,6 +43,8 @@ class Annotation:
     """Whether the file knows no angles, so that an oriented one for the same image takes its place."""
     starts_at_front: bool = False
     """Whether the edge from a shape's first point to its second is the front, for the classes that have one."""
+    fronts: tuple[bool, ...] | None = None
+    """The same for each shape, whatever its class, where an export has recorded it."""
 
 
 def read_text(path: Path) -> str:

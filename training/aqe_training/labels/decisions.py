@@ -11,14 +11,15 @@ from aqe_contract.classes import CheckedClasses
 from aqe_contract.schema import EXAMPLE_STATUSES, NOT_DETECTED, UNSEARCHED
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
+from aqe_engine.store.queries import missing_fields
 from aqe_engine.store.reader import RecordedRun, read_runs, reading
 from aqe_training.labels.features import Features, read_features
 from aqe_training.labels.vocabulary import Vocabulary
 
 EXAMPLE, WRONG, UNKNOWN = range(3)
 
-BOX = np.dtype([("geometry", object), ("run", "f8"), ("name", object), ("role", "i1")])
-"""An EXAMPLE is of its class, a WRONG box is not, and of an UNKNOWN one nothing is decided. `run` may be NaN."""
+BOX = np.dtype([("geometry", object), ("run", "f8"), ("name", object), ("role", "i1"), ("heading_deg", "f8")])
+"""An EXAMPLE is of its class, a WRONG box is not, and of an UNKNOWN one nothing is decided. Numbers may be NaN."""
 
 AREA = np.dtype([("geometry", object), ("run", "f8"), ("classes", object)])
 
@@ -37,7 +38,9 @@ def read_decisions(path: Path) -> Decisions:
     runs = read_runs(path)
     # Areas come first, so that a cell checked meanwhile is never seen without its boxes.
     checked = read_features(path, "checked_areas")
-    found = read_features(path, "detections", ["class", "status", "run"])
+    found = read_features(path, "detections", ["class", "status", "run", "heading_deg"])
+    # In an older review, a field of that name is the analyst's own.
+    heading_deg = np.nan if "heading_deg" in missing_fields(path) else found.numbers("heading_deg")
     originals = read_features(path, "originals", ["class", "detection", "run"])
     listed = _checked_classes(path, checked)
     names = found.text("class")
@@ -53,8 +56,8 @@ def read_decisions(path: Path) -> Decisions:
     roles = np.select([is_example, statuses == "rejected"], [EXAMPLE, WRONG], UNKNOWN)
     decided_as = dict(zip(found.fids[roles != UNKNOWN].tolist(), names[roles != UNKNOWN].tolist(), strict=True))
     now = [decided_as.get(fid, old) for fid, old in zip(originals.fields["detection"], old_names, strict=True)]
-    reclassed = _table(BOX, originals.geometries, originals.fields["run"], old_names, WRONG)[old_names != now]
-    boxes = np.concatenate([_table(BOX, found.geometries, found.fields["run"], names, roles), reclassed])
+    reclassed = _table(BOX, originals.geometries, originals.fields["run"], old_names, WRONG, np.nan)[old_names != now]
+    boxes = np.concatenate([_table(BOX, found.geometries, found.fields["run"], names, roles, heading_deg), reclassed])
 
     coverage = [frozenset(vocabulary.spelt(classes).tolist()) for classes in listed]
     left_out = Counter(

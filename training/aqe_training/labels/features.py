@@ -8,13 +8,16 @@ import pyogrio
 import shapely
 
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import Array, from_polygons
+from aqe_engine.geometry.boxes import CENTRE, THETA, Array, facing, facing_first_edge, from_polygons
+from aqe_engine.geometry.ground import directions
+from aqe_engine.geometry.polygons import FARTHEST
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.inference.area import to_grid
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
+from aqe_training.labels.annotation import is_number
 from aqe_training.labels.vocabulary import tidy
 
-_FARTHEST = 1e10  # in any CRS's unit
+_ASKEW_DEG = 20  # a heading further than this from all of its box's axes is stale, or the box is only an envelope
 
 
 class Features(NamedTuple):
@@ -33,6 +36,13 @@ class Features(NamedTuple):
         texts = {value: f"{value:.15g}" if is_real else tidy(str(value)) for value in known}
         return np.array([texts.get(value, "") for value in values], str)
 
+    def numbers(self, field: str) -> Array:
+        """Return a field's values, with NaN for any that is no number, and for all if there is no such field."""
+        values = self.fields.get(field, np.full(len(self.fids), np.nan))
+        if values.dtype.kind in "fiu":
+            return values.astype(float)
+        return np.array([float(text) if is_number(text) else np.nan for text in self.text(field)])
+
 
 def read_features(path: Path, layer: str, fields: list[str] | None = None) -> Features:
     try:
@@ -42,7 +52,7 @@ def read_features(path: Path, layer: str, fields: list[str] | None = None) -> Fe
         raise unreadable(path, error) from error
     with np.errstate(invalid="ignore"):
         geometries = shapely.from_wkb(wkb, on_invalid="fix")
-        geometries[~(shapely.length(geometries) < _FARTHEST)] = shapely.Polygon()
+        geometries[~(shapely.length(geometries) < FARTHEST)] = shapely.Polygon()
     return Features(fids, geometries, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)), meta["crs"])
 
 
@@ -69,4 +79,19 @@ def boxes_in(scene: Scene, polygons: Array) -> tuple[Array, Array]:
     has_area = shapely.area(shapely.convex_hull(polygons)) > 0
     if has_area.any():
         boxes[has_area] = from_polygons(polygons[has_area])
+    # Where the model was unsure of the front, a review keeps its best guess in the order of the corners.
+    is_quadrilateral = has_area & (shapely.get_num_coordinates(polygons) == 5)
+    rings = shapely.get_coordinates(polygons[is_quadrilateral]).reshape(-1, 5, 2)
+    boxes[is_quadrilateral] = facing_first_edge(boxes[is_quadrilateral], rings[:, :4])
     return boxes, has_area & ((boxes[:, :2] >= 0) & (boxes[:, :2] <= (scene.width, scene.height))).all(1)
+
+
+def with_fronts(scene: Scene, boxes: Array, heading_deg: Array) -> tuple[Array, Array]:
+    """Return a scene's boxes, spelt to point along their headings, and which of them have one."""
+    has_front = np.isfinite(heading_deg)
+    ahead = directions(scene.crs, scene.transform, boxes[has_front, CENTRE], heading_deg[has_front])
+    boxes = boxes.copy()
+    boxes[has_front] = facing(boxes[has_front], ahead)
+    turn = np.arctan2(ahead[:, 1], ahead[:, 0]) - boxes[has_front, THETA]
+    has_front[has_front] = np.cos(turn) > np.cos(np.radians(_ASKEW_DEG))
+    return boxes, has_front

@@ -42,7 +42,7 @@ def read_folder(root: Path, files: list[Path], label_files: list[Path], report: 
         return None
     for export in exports:
         annotations = list(map(export.named, annotations))
-    resolutions = {file.stem: dota.read_gsd(file) for file in files if dota.is_metadata(file)}
+    headers = {file.stem: dota.read_header(file) for file in files if dota.is_metadata(file)}
     pairs = _paired(annotations, images, root)
     splits = {image: layout.split_of(image, annotation) for image, annotation in pairs.items()}
     if "train" not in splits.values() and "val" not in splits.values():
@@ -67,7 +67,8 @@ def read_folder(root: Path, files: list[Path], label_files: list[Path], report: 
     with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):  # or each image lists its whole folder
         for done, (image, annotation) in enumerate(pairs.items(), 1):
             if splits[image] != "test":
-                scaled = replace(annotation, gsd_m=annotation.gsd_m or resolutions.get(image.stem))
+                header = headers.get(image.stem, annotation)
+                scaled = replace(annotation, gsd_m=annotation.gsd_m or header.gsd_m, fronts=header.fronts)
                 samples[splits[image]] += samples_of(scaled, image, vocabulary, report)
             report.progress("Reading labels", done, len(pairs))
     return LabelSet(samples["train"], samples["val"], vocabulary.classes)

@@ -20,6 +20,7 @@ from aqe_engine.imagery.folders import rasters_in
 from aqe_engine.imagery.listing import list_scenes
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter, Silence
+from aqe_engine.store.queries import SHORT_NAMES
 from aqe_engine.store.reader import query
 from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 from aqe_training.labels.annotation import is_set
@@ -29,6 +30,7 @@ from aqe_training.labels.features import (
     on_grid,
     read_features,
     unreadable,
+    with_fronts,
 )
 from aqe_training.labels.folder import files_under
 from aqe_training.labels.picture import own_grid
@@ -97,6 +99,7 @@ def read_layers(path: Path, rasters: Rasters, class_field: str | None, report: R
         report.note(f"{path.name} is a review's export, so only its {is_label.sum()} decided boxes are labels.")
     flags = features.text("difficult") if "difficult" in features.fields else np.full(len(names), "")
     difficult = np.array([is_set(flag) for flag in flags], bool)
+    heading_deg = features.numbers(SHORT_NAMES["heading_deg"] if path.suffix.lower() == ".shp" else "heading_deg")
     vocabulary = Vocabulary(np.unique(names).tolist())
 
     samples = []
@@ -112,8 +115,11 @@ def read_layers(path: Path, rasters: Rasters, class_field: str | None, report: R
             stem = Path(scene.name).stem
             ground = shapely.union_all(blocks_holding(shapely.points(boxes[:, :2]), size))
             checked = (Checked(ground, frozenset(vocabulary.classes)),) if is_complete else ()
+            boxes, has_front = with_fronts(scene, boxes, heading_deg[is_inside])
             labels = boxes, vocabulary.spelt(names[is_inside]), difficult[is_inside], checked
-            samples += cut(Sample(stem, stem, scene.path, None, (0, 0, *size), *labels, scene.view.gsd_m))
+            samples += cut(
+                Sample(stem, stem, scene.path, None, (0, 0, *size), *labels, scene.view.gsd_m, has_front=has_front)
+            )
     if is_label.any() and not samples:
         raise AqeError(
             f"The polygons of {path} lie on no raster in or under {rasters.folder}. "

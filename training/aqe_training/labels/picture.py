@@ -9,7 +9,7 @@ import shapely
 
 from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import Array, facing, from_corners
+from aqe_engine.geometry.boxes import Array, facing_first_edge, from_corners
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.imagery.source import Source
 from aqe_engine.imagery.view import View
@@ -53,7 +53,10 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
     boxes = from_corners(outlines)
     names = vocabulary.spelt(shape.name for shape in annotation.shapes)
     has_front = np.array([annotation.starts_at_front and class_key(name) in _FRONT_KEYS for name in names], bool)
-    boxes[has_front] = _facing_first_edge(boxes[has_front], outlines[has_front])
+    if annotation.fronts is not None:
+        # Labels that have been added or removed since leave it unknown which flag is whose.
+        has_front = np.array(annotation.fronts if len(annotation.fronts) == len(names) else [0] * len(names), bool)
+    boxes[has_front] = facing_first_edge(boxes[has_front], outlines[has_front])
     has_area = boxes[:, 2:4].min(1) > MIN_SIDE_PX
     if not has_area.all():
         report.warning(f"{annotation.file}: {(~has_area).sum()} labels of {image.name} have no area and are left out.")
@@ -72,11 +75,6 @@ def samples_of(annotation: Annotation, image: Path, vocabulary: Vocabulary, repo
         has_front=has_front,
     ).subset(has_area)
     return [whole] if scene.width * scene.height <= _MAX_PIXELS else cut(whole, _WINDOW_PX)
-
-
-def _facing_first_edge(boxes: Array, outlines: Array) -> Array:
-    """Return the boxes spelt so that theta points to the edge between their outline's first two corners."""
-    return facing(boxes, outlines[:, :2].mean(1) - outlines[:, 2:].mean(1))
 
 
 def _was_labelled_as_stored(annotation: Annotation, source: Source) -> bool:

@@ -13,7 +13,7 @@ from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
 from aqe_engine.store.reader import RecordedRun, open_raster
 from aqe_training.labels.decisions import EXAMPLE, UNKNOWN, WRONG, read_decisions
-from aqe_training.labels.features import boxes_in, on_grid
+from aqe_training.labels.features import boxes_in, on_grid, with_fronts
 from aqe_training.labels.windows import merged, without
 from aqe_training.sample import Checked, Sample
 
@@ -94,7 +94,8 @@ def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> Review
         is_doubt = np.isin(unknown["name"], [*classes, ""])
         swept.append(Checked(area - shapely.union_all(unknown["geometry"][is_doubt]), classes))
     stem = Path(scene.name).stem
-    examples = fitted[boxes["role"] == EXAMPLE]
+    is_example = boxes["role"] == EXAMPLE
+    examples, has_front = with_fronts(scene, fitted[is_example], boxes["heading_deg"][is_example])
     whole = Sample(
         name=stem,
         place=stem,
@@ -102,10 +103,11 @@ def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> Review
         view=scene.view,
         window=(0, 0, scene.width, scene.height),
         boxes=examples,
-        names=boxes["name"][boxes["role"] == EXAMPLE].astype(str),
+        names=boxes["name"][is_example].astype(str),
         difficult=np.zeros(len(examples), bool),
         checked=(*swept, *without(merged(rejected), unknown["geometry"], unknown["name"])),
         gsd_m=scene.view.gsd_m,
         rejected=rejected,
+        has_front=has_front,
     )
     return ReviewedScene(whole, tuple(swept), fitted[(boxes["role"] == UNKNOWN) & (fitted[:, 2] > 0)])

@@ -55,7 +55,11 @@ def compare(old: Evaluation, new: Evaluation, trained: Sequence[str]) -> Compari
     has_gained = (ap_gain > 1 and not has_more_mistakes) or (has_fewer_mistakes and ap_gain > -1)
 
     summary = f"On held-out places, false and missed boxes went from {before} to {after}"
-    summary += f", and AP50 from {old_ap:.1f} to {new_ap:.1f} over {labels} labels." if labels else "."
+    if labels:
+        # The test above weights classes by their labels, which is steadier. What is quoted is the card's figure.
+        old_map, new_map = (each.scores()["mAP50"] for each in (old, new))
+        summary += f", and mAP50 from {old_map:.1f} to {new_map:.1f} over {len(new.targets)} labels"
+    summary += "."
     if worse:
         summary += f" It got worse at {', '.join(worse)}."
     elif not has_gained:

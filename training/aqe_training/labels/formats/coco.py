@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from aqe_engine.errors import AqeError
-from aqe_engine.geometry.boxes import corners
+from aqe_engine.geometry.boxes import corners, from_front_left
 from aqe_training.labels.annotation import (
     Annotation,
     Shape,
@@ -92,7 +92,7 @@ def write(samples: Sequence[Sample], classes: tuple[str, ...]) -> str:
     for number, sample in enumerate(samples, 1):
         width, height = sample.window[2:]
         images.append({"id": number, "file_name": f"{sample.name}.png", "width": width, "height": height})
-        for name, points in zip(sample.names.tolist(), corners(sample.boxes).round(3), strict=True):
+        for name, points in zip(sample.names.tolist(), from_front_left(corners(sample.boxes)).round(3), strict=True):
             annotations.append(
                 {
                     "id": len(annotations) + 1,

@@ -13,13 +13,17 @@ _FLAGS = {"0": False, "1": True, "2": True, "0.0": False, "1.0": True, "2.0": Tr
 def read(file: Path, lines: list[tuple[int, str]]) -> Annotation:
     shapes = []
     gsd_m = None
+    fronts = None
     for number, line in lines:
         if header := _HEADER.fullmatch(line):
-            if (header[1] or "").strip().lower() == "gsd" and is_number(header[2]) and float(header[2]) > 0:
+            key = (header[1] or "").strip().lower()
+            if key == "gsd" and is_number(header[2]) and float(header[2]) > 0:
                 gsd_m = float(header[2])
+            elif key == "fronts":
+                fronts = tuple(flag == "1" for flag in header[2].split())
         else:
             shapes.append(_shape(line, file, f"line {number}"))
-    return Annotation(file, (file.stem,), shapes, gsd_m=gsd_m, starts_at_front=True)
+    return Annotation(file, (file.stem,), shapes, gsd_m=gsd_m, starts_at_front=True, fronts=fronts)
 
 
 def is_metadata(file: Path) -> bool:
@@ -27,8 +31,8 @@ def is_metadata(file: Path) -> bool:
     return file.parent.name.lower() == "meta" and file.suffix.lower() == ".txt"
 
 
-def read_gsd(file: Path) -> float | None:
-    return read(file, [each for each in numbered_lines(read_text(file)) if _HEADER.fullmatch(each[1])]).gsd_m
+def read_header(file: Path) -> Annotation:
+    return read(file, [each for each in numbered_lines(read_text(file)) if _HEADER.fullmatch(each[1])])
 
 
 def write(shapes: list[Shape]) -> str:
@@ -38,8 +42,10 @@ def write(shapes: list[Shape]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def write_header(gsd_m: float) -> str:
-    return f"gsd:{gsd_m:.6g}\n"
+def write_header(gsd_m: float | None, fronts: list[bool]) -> str:
+    """`fronts` tells which labels are known to start at the front left, which the labels themselves cannot say."""
+    resolution = f"gsd:{gsd_m:.6g}\n" if gsd_m else ""
+    return f"{resolution}fronts:{' '.join(str(int(flag)) for flag in fronts)}\n"
 
 
 def _shape(line: str, file: Path, where: str) -> Shape:
