@@ -2,6 +2,7 @@ from threading import Event
 
 import pytest
 from desktop import click, wait_until
+from qgis.core import QgsGeometry
 from qgis.PyQt.QtCore import QTimer
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QPushButton
 from review.analyst import choose_from_menu, contents, execute, messages, press, rows
@@ -12,7 +13,7 @@ from aqe_plugin.review.core import decisions
 from aqe_plugin.review.core.merge import merge
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.selection import Selection
-from aqe_plugin.review.store.geopackage import envelope, from_blob
+from aqe_plugin.review.store.geopackage import connect, envelope, from_blob
 from aqe_plugin.review.store.tables import writing
 
 
@@ -231,3 +232,14 @@ def test_a_run_from_a_shell_is_merged_unless_it_holds_decisions(page, start, car
     review.undo()
     choose_from_menu(page.reviews_menu, "Merge a run into this review…")
     assert [row["run"] for row in rows(cars)] == [2] * 5
+
+
+def test_a_runs_outline_comes_into_the_reviews_crs(cars, place, tmp_path):
+    degrees = Place("EPSG:4326")
+    fresh = degrees.write(tmp_path / "b.gpkg", source="other.tif")
+    with connect(fresh) as database:
+        database.execute("UPDATE runs SET outline_wkt = ?", [degrees.square(0, 0, 200).asWkt()])
+    fold(Review(cars), fresh)
+    run = rows(cars, "runs")[-1]
+    assert QgsGeometry.fromWkt(run["outline_wkt"]).hausdorffDistance(place.square(0, 0, 200)) < 0.01
+    assert run["area_wkt"] is None
