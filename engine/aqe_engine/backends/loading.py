@@ -48,13 +48,14 @@ def _load(folder: Path, _hash: str, device: str, precision: str, streams: int) -
 
 def _onnx_backend(model: Model, precision: str, streams: int) -> Backend:
     from aqe_engine.backends.onnx_backend import OnnxBackend
+    from aqe_engine.backends.ultralytics_backend import UltralyticsBackend
 
     path = model.onnx(precision)
     if path.exists():
         model.check_digest(path)
     else:
         _export(model, path)
-    backend = OnnxBackend(path, streams, cores())
+    backend = (UltralyticsBackend if model.card.imported else OnnxBackend)(path, streams, cores())
     if backend(np.zeros((1, 32, 32, 3), np.uint8), 1.0)["scores"].shape[1] != len(model.card.classes):
         raise AqeError(f"The card of {model.card.name} does not list the classes of its network. Copy the model again.")
     is_unproven = precision == "int8" and path.name not in model.card.sha256

@@ -43,10 +43,13 @@ class OnnxBackend:
         self._turns = threading.Semaphore(streams)
         try:
             self._session = open_session(path, options)
-            # Every score passes a minimum of 0, unless it is not a number.
-            trial = self(np.full((1, 64, 64, 3), 128, np.uint8), 0.0)
+            self._examine(path)
         except (*_FAILURES, ValueError) as error:
             raise damaged(path) from error
+
+    def _examine(self, path: Path) -> None:
+        """Raise unless the graph works. Every score passes a minimum of 0, unless it is not a number."""
+        trial = self(np.full((1, 64, 64, 3), 128, np.uint8), 0.0)
         if not len(trial) or not np.isfinite(trial["box"]).all():
             raise damaged(path)
 

@@ -20,13 +20,16 @@ def rank(detections: Array, xi: float) -> Array:
     return (1 - xi) * detections["score"] + xi * (1 - np.nan_to_num(detections["sigma_rad"]))
 
 
-def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px: float = math.inf) -> Array:
+def leaders(
+    boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px: float = math.inf, settled: Array | None = None
+) -> Array:
     """Return, for each box, the index of a kept box of its group that suppresses it, or its own if it is kept.
 
     The kept boxes are exactly those of one-at-a-time greedy suppression. They are found in rounds: a box with no
     better, undecided neighbour must be kept, and only pairs with a kept box ever need their IoU.
 
-    A kept box of `whole_px` or longer also suppresses the worse ones that lie inside it: its parts.
+    A kept box of `whole_px` or longer also suppresses the worse ones that lie inside it: its parts. Boxes with the same
+    number in `settled` leave each other alone.
     """
     # The boxes are left in their order, in which neighbours on the ground are mostly neighbours in memory.
     best_first = np.argsort(-ranks, kind="stable")
@@ -34,6 +37,10 @@ def leaders(boxes: Array, ranks: Array, groups: Array, max_iou: float, whole_px:
     place[best_first] = np.arange(len(boxes))
     # Two boxes of a given IoU share the least of the smaller one when they are of one size.
     a, b = _neighbours(boxes, groups, min(2 * max_iou / (1 + max_iou), _INSIDE_SHARE))
+    if settled is not None:
+        are_rivals = settled[a] != settled[b]
+        a = a[are_rivals]
+        b = b[are_rivals]
     better = np.where(place[a] < place[b], a, b)
     worse = a + b - better
     leaders_place = place.copy()

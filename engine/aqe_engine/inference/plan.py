@@ -106,16 +106,24 @@ def plan_tiles(detector: TileDetector, area: shapely.Geometry) -> TilePlan:
     data = scene.data_bounds()
     if data is not None and not shapely.intersects(area, shapely.box(*data.T)).any():
         data = np.array([area.point_on_surface().bounds])  # one tile, so that the scene still has results
+    imported = detector.model.card.imported
+    fixed_px = imported.input_px if imported else None
+    height, width = fixed_px or (options.tile_size, options.tile_size)
+    # An imported model that sees the whole scene at once is left to give just what it gives in its own program.
+    is_one_tile = scene.height <= height and scene.width <= width
+    has_coarse_pass = max(scene.width, scene.height) > LARGE_PX and not (imported and is_one_tile)
     for reduction, side in ((COARSE_REDUCTION, _COARSE_TILE_PX), (1, options.tile_size)):
-        if reduction > 1 and max(scene.width, scene.height) <= LARGE_PX:
+        if reduction > 1 and not has_coarse_pass:
             continue
+        max_height, max_width = fixed_px or (side, side)
         with_context = area.envelope.buffer(MARGIN_PX * reduction, join_style="mitre")
         bounds = shapely.clip_by_rect(with_context, 0, 0, scene.width, scene.height).bounds
         # A row of windows on a striped file must fit in GDAL's cache, or every window decodes it again.
         rows_that_fit = _STRIPE_CACHE_BYTES // max(1, scene.cached_bytes_a_row * reduction)
-        tiles = cut_tiles(bounds, side, min(side, max(rows_that_fit, 2 * MARGIN_PX + 8 * CELL_PX)), reduction, data)
+        max_height = min(max_height, max(rows_that_fit, 2 * MARGIN_PX + 8 * CELL_PX))
+        tiles = cut_tiles(bounds, max_width, max_height, reduction, data)
         tiles = [tile for tile in tiles if area.intersects(shapely.box(*(edge * reduction for edge in tile.core)))]
-        size = 1 if detector.device == "cpu" else max(1, _GPU_BATCH_PIXELS // (side * reduction) ** 2)
+        size = 1 if detector.device == "cpu" or imported else max(1, _GPU_BATCH_PIXELS // (side * reduction) ** 2)
         for _, group in itertools.groupby(tiles, lambda tile: tile.top):
             row = list(group)
             batches += [row[start : start + size] for start in range(0, len(row), size)]

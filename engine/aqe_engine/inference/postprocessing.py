@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 
 from aqe_engine.geometry.boxes import DETECTION, Array, H, W, envelopes
 from aqe_engine.geometry.nms import MAX_IOU, fused, leaders, rank
@@ -19,6 +20,7 @@ VOTING_SHARE = 0.6
 
 _WHOLE_BONUS = 0.15  # in rank, for each doubling of a large box's length
 _REACH_PX = 1280  # how far above its own cell a box of the coarse pass can plausibly extend
+_HELD = np.dtype([*DETECTION.descr, ("batch", "i4")])
 
 
 def as_detections(candidates: Array, card: Card) -> Array:
@@ -52,7 +54,7 @@ class PostProcessor:
         labels = detections["label"]
         return detections[(shortest[labels] <= lengths) & (lengths <= longest[labels])]
 
-    def leaders(self, detections: Array) -> Array:
+    def leaders(self, detections: Array, settled: Array | None = None) -> Array:
         """Run NMS-AQ within each class, and return the index of the box that each one yields to.
 
         Two things outrank the paper's order. A box under the minimum score never hides one over it. And among very
@@ -60,17 +62,21 @@ class PostProcessor:
         """
         wholeness = _WHOLE_BONUS * np.log2(np.maximum(length_px(detections) / LARGE_PX, 1))
         ranks = rank(detections, self.card.xi) + wholeness + 2 * (detections["score"] >= self.min_score)
-        return leaders(detections["box"], ranks, detections["label"], MAX_IOU, LARGE_PX)
+        return leaders(detections["box"], ranks, detections["label"], MAX_IOU, LARGE_PX, settled)
 
     def fuse(self, detections: Array) -> Array:
         """Suppress, and move each kept box to the mean of those that agree with it, the surest counting most."""
+        if self.card.imported:
+            return detections  # its backend has suppressed them as its own program would
         leader = self.leaders(detections)
         scores = detections["score"].astype(float)
         weights = (scores / np.nan_to_num(detections["sigma_rad"], nan=1)) ** 2
         return fused(detections, leader, weights * (scores >= VOTING_SHARE * scores[leader]))[0]
 
-    def suppress(self, detections: Array) -> Array:
-        return detections[self.leaders(detections) == np.arange(len(detections))]
+    def suppress(self, detections: Array, batches: Array | None = None) -> Array:
+        """An imported model has had the last word within each of the `batches` that the boxes come from."""
+        leader = self.leaders(detections, batches if self.card.imported else None)
+        return detections[leader == np.arange(len(detections))]
 
 
 def merge_seams(found: Iterable[tuple[Tile, Array]], postprocessor: PostProcessor) -> Iterator[Array]:
@@ -79,18 +85,20 @@ def merge_seams(found: Iterable[tuple[Tile, Array]], postprocessor: PostProcesso
     `found` gives each batch's first tile and its detections, in the order of the plan. So when a row of the coarse
     pass begins, both passes have done all the ground above it.
     """
-    held = [np.zeros(0, DETECTION)]
+    held = [np.zeros(0, _HELD)]
     row_top = -math.inf
-    for tile, detections in found:
+    for batch, (tile, detections) in enumerate(found):
         if tile.reduction > 1 and tile.core[1] * tile.reduction > row_top:
             row_top = tile.core[1] * tile.reduction
             waiting = np.concatenate(held)
             _, tops, _, _ = envelopes(waiting["box"]).T
             is_above = tops < row_top
-            merged = postprocessor.suppress(waiting[is_above])
+            merged = postprocessor.suppress(waiting[is_above], waiting["batch"][is_above])
             *_, bottoms = envelopes(merged["box"]).T
             is_final = bottoms < row_top - _REACH_PX
-            yield merged[is_final]
+            yield require_fields(merged[is_final], DETECTION)
             held = [merged[~is_final], waiting[~is_above]]
-        held.append(detections)
-    yield postprocessor.suppress(np.concatenate(held))
+        held.append(require_fields(detections, _HELD))
+        held[-1]["batch"] = batch
+    waiting = np.concatenate(held)
+    yield require_fields(postprocessor.suppress(waiting, waiting["batch"]), DETECTION)

@@ -17,6 +17,8 @@ from aqe_engine.options import Options
 from aqe_engine.process import size_block_cache
 
 _WEAK_SCORE = 0.05
+# An imported model's anchors are its boxes' centres, and two tiles can each put a centre just in the other's core.
+_CENTRE_SLACK_PX = ((-8, -8), (-8, 8), (8, -8), (8, 8))
 
 
 class BatchResult(NamedTuple):
@@ -95,7 +97,9 @@ class TileDetector:
 
     def _postprocess(self, candidates: Array, window: _Window) -> Array:
         tile = window.tile
-        detections = as_detections(candidates[window.answers_for(candidates["anchor"])], self.model.card)
+        shifts = _CENTRE_SLACK_PX if self.model.card.imported else ((0, 0),)
+        is_own = np.any([window.answers_for(candidates["anchor"] + shift) for shift in shifts], 0)
+        detections = as_detections(candidates[is_own], self.model.card)
         boxes = detections["box"]
         boxes[:, CENTRE] = (boxes[:, CENTRE] + (tile.left, tile.top)) * tile.reduction
         boxes[:, SIDES] *= tile.reduction

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Width = Annotated[int, msgspec.Meta(gt=0, le=2048)]
+InputSide = Annotated[int, msgspec.Meta(ge=256, le=4096)]
 Depth = Annotated[int, msgspec.Meta(gt=0, le=16)]
 
 
@@ -61,6 +62,13 @@ class Parent(msgspec.Struct, frozen=True):
     hash: str
 
 
+class Imported(msgspec.Struct, frozen=True):
+    """Marks a model whose `float32.onnx` is another program's export. Its card's `architecture` means nothing."""
+
+    kind: Literal["ultralytics-obb"]
+    input_px: tuple[InputSide, InputSide] | None = None  # height and width, if the graph takes no other
+
+
 class Card(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     name: str
@@ -78,6 +86,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     scores: dict[str, float] = {}
     scored_on: str = ""
     parent: Parent | None = None
+    imported: Imported | None = None
     sha256: dict[str, str] = {}
 
     def __post_init__(self) -> None:

@@ -62,6 +62,8 @@ def with_auxiliary_outputs(network: Detector, card: Card, auxiliary: int) -> Det
 
 
 def load_network(model: Model) -> Detector:
+    if not model.weights.exists():
+        raise AqeError(f"The model {model.card.name} is only an ONNX graph, which cannot learn. Start from another.")
     try:
         network = build_network(model.card)
         network.load_state_dict(safetensors.torch.load_file(model.weights))
