@@ -33,7 +33,12 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
 @click.option("-o", "--output", type=PATH, required=True, help="A .gpkg, .geojson, .shp, .fgb, .kml or .csv file.")
-@click.option("--format", "kind", type=click.Choice(["dota"]), help="Make the output a folder of DOTA text files.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["dota", "dota-task1"]),
+    help="Make the output a folder of DOTA text files: one for each image, or for each class as DOTA's server asks.",
+)
 @click.option("--preview", type=PATH, metavar="PNG", help="Also draw the boxes on the imagery.")
 @click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="Leave out weaker boxes.")
 @click.option("--candidate-score", type=float, help="Keep weaker boxes down to this, apart, for a review's sweep.")
@@ -66,7 +71,7 @@ def detect(
     from aqe_engine.jobs.detect import detect_rasters
     from aqe_engine.outputs.destination import Outputs
 
-    outputs = Outputs(output, kind == "dota", preview, overwrite)
+    outputs = Outputs(output, kind, preview, overwrite)
     summary = detect_rasters(rasters, outputs, parse_options(options), console, resume=resume, scheduler=scheduler)
     if summary.failures:
         total = summary.searched + len(summary.failures)

@@ -16,6 +16,7 @@ from aqe_engine.inference.journal import JOURNAL, FileState, last_delivery
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
 from aqe_engine.outputs.dota import DotaSink, refuse_labels
+from aqe_engine.outputs.dota_task1 import DotaTask1Sink, refuse_other_results
 from aqe_engine.outputs.pictures import PreviewSink, check_picture_name
 from aqe_engine.outputs.protection import check_output, refuse_existing
 from aqe_engine.outputs.sink import Sink
@@ -27,10 +28,10 @@ from aqe_engine.vector_files import GDAL_FAILURES, plainly_named
 
 @dataclass(frozen=True)
 class Outputs:
-    """`path` is a vector file or, with `dota`, a folder."""
+    """`path` is a vector file or, with one of the `text_format`s `dota` and `dota-task1`, a folder."""
 
     path: Path
-    dota: bool = False
+    text_format: str | None = None
     preview: Path | None = None
     overwrite: bool = False
 
@@ -46,8 +47,8 @@ class Outputs:
         A review needs its VRTs for good, and any other output only while there is a run to resume.
         """
         path = self.path.resolve()
-        if self.dota or self.is_review:
-            yield None if self.dota else path.parent
+        if self.text_format or self.is_review:
+            yield None if self.text_format else path.parent
             return
         folder = path.with_name(f".{path.name}.mosaics")
         try:
@@ -58,11 +59,11 @@ class Outputs:
 
     @property
     def is_review(self) -> bool:
-        return not self.dota and driver_for(self.path) == "GPKG"
+        return not self.text_format and driver_for(self.path) == "GPKG"
 
     def states(self) -> list[FileState]:
         """Return the name, size and date of each file of the output."""
-        files = sorted(self.path.glob("*.txt")) if self.dota else [self.path, *sidecars(self.path)]
+        files = sorted(self.path.glob("*.txt")) if self.text_format else [self.path, *sidecars(self.path)]
         return file_states(str(file.resolve()) for file in files)
 
     def for_resuming(self) -> Self:
@@ -77,10 +78,10 @@ class Outputs:
 
     def check(self, rasters: list[str], area: str | None) -> None:
         """Raise, before any work is done, if the outputs cannot be written or would destroy something."""
-        if not self.dota:
+        if not self.text_format:
             driver_for(self.path)
-        if self.path.exists() and self.path.is_dir() != self.dota:
-            raise AqeError(f"{self.path} must be a {'folder' if self.dota else 'file'} for this format.")
+        if self.path.exists() and self.path.is_dir() != bool(self.text_format):
+            raise AqeError(f"{self.path} must be a {'folder' if self.text_format else 'file'} for this format.")
         if self.partial.exists() and any(self.partial.iterdir()) and not (self.partial / JOURNAL).exists():
             raise AqeError(f"{self.partial} is in the way of the run's working files. Move it, or choose another name.")
         if self.preview:
@@ -90,16 +91,20 @@ class Outputs:
         inputs = files_read(rasters, area)
         for path in filter(None, (self.path, self.preview)):
             check_output(path, inputs, overwrite=self.overwrite)
-        if self.dota:
+        if self.text_format == "dota":
             refuse_labels(self.path, rasters)
+        elif self.text_format == "dota-task1":
+            refuse_other_results(self.path)
 
     @contextmanager
     def open(self, model: Model, options: Options) -> Iterator[list[Sink]]:
         """Yield the sinks. Their files take their places only if the block ends without an error."""
         with staged(self.path, self.partial) as path, ExitStack() as stack:
             sinks: list[Sink]
-            if self.dota:
+            if self.text_format == "dota":
                 sinks = [DotaSink(path, model.card, options.min_score)]
+            elif self.text_format == "dota-task1":
+                sinks = [DotaTask1Sink(path, model.card, options.min_score)]
             elif self.is_review:
                 sinks = [
                     ReviewWriter(

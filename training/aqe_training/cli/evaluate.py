@@ -18,6 +18,13 @@ from aqe_training.cli.parameters import class_field_option, raster_option
 @click.argument("data", type=PATH)
 @model_option
 @click.option("--report", type=PATH, metavar="HTML", help="Also write curves and mistakes.")
+@click.option(
+    "--protocol",
+    type=click.Choice(["voc", "icdar2015"]),
+    default="voc",
+    show_default=True,
+    help="voc: AP, as for DOTA and HRSC2016. icdar2015: precision, recall and F-measure by that benchmark's rules.",
+)
 @click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="For all figures but AP.")
 @click.option("--thorough", is_flag=True, help="Search as `aqe detect --thorough` does.")
 @device_option
@@ -30,6 +37,7 @@ def evaluate(
     console: Console,
     data: Path,
     report: Path | None,
+    protocol: str,
     rasters: tuple[str, ...],
     class_field: str | None,
     overwrite: bool,
@@ -42,12 +50,16 @@ def evaluate(
     from aqe_engine.models.catalogue import find_model
     from aqe_engine.outputs.protection import check_output
     from aqe_training import evaluation
+    from aqe_training.evaluation import icdar
+    from aqe_training.evaluation.search import search_samples
     from aqe_training.evaluation.tables import class_rows, summary_lines
     from aqe_training.labels import read_labels
 
     options = parse_options(given)
     model = find_model(options.model, choose_device(options.device))
     if report:
+        if protocol != "voc":
+            raise AqeError("The report draws the figures of --protocol voc. Leave out --report or --protocol.")
         if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
             raise AqeError(f"The report is a web page, so {report.name} must be a file that ends in .html.")
         check_output(report, overwrite=overwrite)
@@ -64,6 +76,11 @@ def evaluate(
         area.area > 0.5 * sample.window[2] * sample.window[3] for sample in samples for area, _ in sample.checked
     ):
         console.warning("Little ground is checked, so most missed objects and false boxes cannot count.")
+
+    if protocol == "icdar2015":
+        counts = icdar.tally(samples, search_samples(model, samples, options, console), options.min_score)
+        console.result(counts.summary(), model=model.card.name, scores=counts.scores(), **counts._asdict())
+        return
 
     result = evaluation.evaluate(model, samples, options, console)
     if report:
