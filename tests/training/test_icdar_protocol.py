@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import pytest
 from pytest import approx
 
 from aqe_engine.geometry.boxes import DETECTION, corners
@@ -30,6 +31,7 @@ def detections(*rows):
     return found
 
 
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 def test_boxes_mostly_on_unreadable_text_do_not_count_and_each_word_matches_once(tmp_path):
     word = (50, 20, 60, 20, 0)
     unreadable = (100, 200, 200, 100, 0)
