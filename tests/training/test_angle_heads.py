@@ -64,6 +64,12 @@ def test_the_aqe_loss_with_two_bins():
     assert aqe_cross_entropy(rad(45), rad(90), rad(10), 2).item() == approx(-math.log(0.59712), abs=1e-4)
 
 
+def test_an_angle_is_still_pulled_to_its_label_when_sigma_has_collapsed():
+    mean = rad(1.1).requires_grad_()
+    aqe_cross_entropy(mean, rad(1e-5), rad(0.2), 180).backward()
+    assert mean.grad > 1
+
+
 @pytest.mark.parametrize("resolution_deg", [1, 5, 10])
 @pytest.mark.parametrize("case", [(20, 6, 23.4), (-88, 5, 88.7), (0, 30, -60.2), (89, 2, -89.9)])
 def test_the_aqe_loss_at_each_resolution_and_across_the_seam(case, resolution_deg):

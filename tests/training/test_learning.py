@@ -18,7 +18,7 @@ def test_the_default_head_learns_every_angle(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("host", ["retinanet", "faster-rcnn", "roi-transformer"])
+@pytest.mark.parametrize("host", ["retinanet", "faster-rcnn", "roi-transformer", "redet"])
 def test_a_host_with_the_published_head_learns_every_angle(host, tmp_path):
     """That head's angle must jump from 90 to -90 degrees, which takes it more steps, at a lower rate."""
     data = write_toy_set(tmp_path / "data", striped=True)
@@ -26,7 +26,7 @@ def test_a_host_with_the_published_head_learns_every_angle(host, tmp_path):
         data,
         tmp_path,
         steps=900,
-        architecture={"host": host, "angle": "aqe"},
+        architecture={"host": host, "angle": "aqe"} | ({"backbone": "reresnet10"} if host == "redet" else {}),
         optimiser={"rate": 2e-3},
         loss={"auxiliary": ["classification", "regression"]},
     )

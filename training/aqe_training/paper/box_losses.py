@@ -29,7 +29,8 @@ CLASS_WEIGHT = 2.0
 ANGLE_WEIGHT = 0.2
 L1_BETA = 1 / 9
 _CSL_WINDOW_RAD = math.radians(6)
-_MIN_SIGMA_RAD = 1e-4  # the sigmoid can reach 0
+# A narrower Gaussian falls between the bins, and then no gradient holds its angle. Heads on rotated regions get there.
+_MIN_SIGMA_RAD = math.radians(1)
 
 
 def box_loss(code: Code, codes: Tensor, references: Tensor, truth: Tensor, config: LossConfig) -> Tensor:
