@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from qgis.core import QgsMapLayer, QgsProject, QgsProviderRegistry, QgsVectorLayer
 
 from aqe_plugin.errors import Refusal
+
+FINISH_WRITING: dict[Path, Callable[[], None]] = {}
+"""For an open review: what writes the confidences that it has learnt and not yet stored."""
 
 
 def layer_path(layer: QgsMapLayer) -> Path:
@@ -25,6 +30,9 @@ def saved(path: Path) -> str:
     for layer in QgsProject.instance().mapLayers().values():
         if isinstance(layer, QgsVectorLayer) and layer.isModified() and layer_path(layer).resolve() == path.resolve():
             raise Refusal(f"The layer “{layer.name()}” of {path.name} has unsaved edits. Save or discard those first.")
+    # In a Processing model, an algorithm may be prepared on another thread.
+    if path.resolve() in FINISH_WRITING and threading.current_thread() is threading.main_thread():
+        FINISH_WRITING[path.resolve()]()
     return str(path)
 
 

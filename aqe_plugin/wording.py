@@ -9,6 +9,11 @@ def boxes(count: int) -> str:
     return "1 box" if count == 1 else f"{count:,} boxes"
 
 
+def percent(chance: float) -> str:
+    """Only the analyst is certain, so no chance is rounded up to 100 %."""
+    return f"{min(chance, 0.99):.0%}"
+
+
 def describe_progress(event: dict[str, Any]) -> str:
     stage = event["stage"][:1].upper() + event["stage"][1:]
     seconds = event.get("seconds_left")

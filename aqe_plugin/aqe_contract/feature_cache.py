@@ -5,6 +5,7 @@ It holds parts, each a `.npy` file with the fields `key` and `features`. A part 
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,13 @@ REQUEST = np.dtype([("key", "<u8"), ("run", "<i4"), ("corners", "<f8", (4, 2))])
 
 
 def part_paths(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.part.npy"))
+    """One that a power cut has damaged is passed over, so that its boxes are described again."""
+    paths = []
+    for path in sorted(folder.glob("*.part.npy")):
+        with suppress(OSError, EOFError, ValueError):
+            read_part(path)
+            paths.append(path)
+    return paths
 
 
 def read_part(path: Path) -> np.ndarray:

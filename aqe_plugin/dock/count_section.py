@@ -105,6 +105,7 @@ class CountSection(QWidget):
             session.review.about_to_write.connect(self._stand_back)
             session.review.changed.connect(self._count_later)
             session.review.reloaded.connect(self._count_later)
+            session.saver.saved.connect(self._follow_learning)
         if (layer := self._map_layer) is not None:
             zones, field, classes = json.loads(layer.customProperty(CHOICES))
             self.zones.choose(QgsProject.instance().mapLayer(zones), field)
@@ -115,6 +116,11 @@ class CountSection(QWidget):
     def _stand_back(self) -> None:
         """A reader would keep the decision from being written."""
         if self.is_stale:
+            self._count_later()
+
+    def _follow_learning(self) -> None:
+        """A count that is due saves the confidences itself."""
+        if not self.is_stale or self.panel.task is not None:
             self._count_later()
 
     def _count_later(self) -> None:
@@ -136,7 +142,8 @@ class CountSection(QWidget):
         self._show_state()
 
     def _count(self) -> None:
-        if self.panel.task is not None:
+        # A count for the map alone must not stop the analyst to save the confidences.
+        if self.panel.task is not None or (self._session and self._session.saver.busy and not self.isVisible()):
             self._count_later()
         elif self._session and self._engine.models and (self.isVisible() or self._map_layer is not None):
             self._is_saving = False
@@ -147,6 +154,8 @@ class CountSection(QWidget):
         reviews = project_reviews() if self.series.isChecked() else list(filter(None, [self._review.path]))
         rasters = review_rasters(reviews, QgsProject.instance())
         arguments = ["count", *map(saved, reviews), *self.zones.arguments(), *rasters.arguments, "-o", output, *options]
+        if not self._is_saving:
+            self._timer.stop()  # which saving the confidences has started
         self.panel.follow(self._engine.run(arguments, rasters.credentials), "Counting", then)
 
     def _take_counts(self, result: dict[str, Any]) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
-from dataclasses import asdict
 from pathlib import Path
 
 from qgis.core import QgsLayerTreeGroup, QgsProject, QgsVectorLayer
@@ -73,10 +71,11 @@ class Layers(QObject):
     def __init__(self, review: Review) -> None:
         super().__init__()
         self._review = review
+        self.is_reloading = False
         self.detections = self._ensure(DETECTIONS)
         self.detections.setDisplayExpression('"class"')
         saved = self.detections.customProperty(_FILTER)
-        self.saved_filter = Filter(**json.loads(saved)) if saved else Filter()
+        self.saved_filter = Filter.from_json(saved) if saved else Filter()
         if not self.detections.customProperty(_IS_OPEN):
             self.come_back()
         for layer in review_layers():
@@ -91,7 +90,7 @@ class Layers(QObject):
         review.reloaded.connect(self._reload_all)
 
     def remember(self, wanted: Filter) -> None:
-        self.detections.setCustomProperty(_FILTER, json.dumps(asdict(wanted)))
+        self.detections.setCustomProperty(_FILTER, wanted.to_json())
 
     def come_back(self) -> None:
         """Show the boxes again if they made way for a result."""
@@ -121,6 +120,15 @@ class Layers(QObject):
     def shows_candidates(self) -> bool:
         root = QgsProject.instance().layerTreeRoot()
         return any((node := root.findLayer(layer)) and node.isVisible() for layer in self._find(CANDIDATES))
+
+    def boxes(self) -> list[QgsVectorLayer]:
+        return [*self._find(DETECTIONS), *self._find(CANDIDATES)]
+
+    def reload_boxes(self) -> None:
+        """Reloading clears a layer's selection, so one that the analyst is using waits for the next decision."""
+        for layer in self.boxes():
+            if not layer.isEditable() and not layer.selectedFeatureCount():
+                layer.reload()
 
     def _find(self, table: str) -> list[QgsVectorLayer]:
         # QGIS leaves the name out of the source for a file's first layer.
@@ -191,7 +199,9 @@ class Layers(QObject):
             self._reload(table)
 
     def _reload(self, table: str) -> None:
+        self.is_reloading = True
         for layer in self._find(table):
             layer.reload()
             layer.updateExtents()
             layer.triggerRepaint()
+        self.is_reloading = False

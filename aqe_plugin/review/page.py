@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from pathlib import Path
 
@@ -101,6 +100,7 @@ class ReviewPage(QWidget):
         session = Session(review)
         session.setParent(self)
         session.failed.connect(self._messages.warn)
+        session.succeeded.connect(self._messages.report_success)
         session.rasters.on_missing = lambda text, run: self._messages.offer(text, "Locate…", partial(self._locate, run))
         self._edits.open_review = review
         self._edits.follow_project()
@@ -113,7 +113,7 @@ class ReviewPage(QWidget):
         self.setFocusProxy(self.workbench)
         self.workbench.show()
         self.workbench.setFocus()
-        if not (os.access(review.path, os.W_OK) and os.access(review.path.parent, os.W_OK)):
+        if not review.is_writable:
             self._messages.warn(f"{path.name} is read-only. You can look through it; to make decisions, open a copy.")
         self.review_changed.emit()
 
@@ -121,10 +121,7 @@ class ReviewPage(QWidget):
         if self.workbench is None:
             raise Refusal("No review is open to merge into. Open one first.")
         session = self.workbench.session
-        try:
-            added, decided = merge(session.review, Review(fresh))
-        finally:
-            session.queue.retry_listing()
+        added, decided = merge(session.review, Review(fresh))
         session.rasters.raster(session.review.latest_run)
         message = f"New boxes to review: {added:,}. Left out, as you have already decided there: {decided:,}."
         self._messages.report_success(message)

@@ -9,6 +9,7 @@ from aqe_plugin.aqe_contract.schema import BOX_COLUMNS, DETECTIONS, REJECTED, ST
 from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import layer_path
 from aqe_plugin.review.core import decisions
+from aqe_plugin.review.core.ground import Box, Front
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.layers import review_layers
 from aqe_plugin.review.rasters import RunRasters
@@ -135,19 +136,39 @@ def _decide(tables: Tables, review: Review, edit: Edit) -> None:
         return
     detection = old
     if not new.geometry.equals(old.geometry):
-        detection = decisions.reshape(tables, review, detection, review.ground.box(new.geometry))
+        detection = decisions.reshape(tables, review, detection, _reshaped(review, old, new))
+    if (heading_deg := new.row.get("heading_deg")) != old.row.get("heading_deg"):
+        box = review.box(detection)
+        box = box.lengthwise() if heading_deg is None else box.facing(heading_deg, Front.AHEAD)
+        detection = decisions.face(tables, review, detection, box)
     detection = decisions.reclassify(tables, review, detection, _class_of(edit))
     # Measures follow from the corners, whatever was typed into them; the other fields are the analyst's.
     typed = {field: value for field, value in new.row.items() if field not in BOX_COLUMNS}
     if new.status != old.status and new.status in STATUSES:
-        typed["status"] = new.status
+        typed |= {"status": new.status, "auto_decision": None}
     elif old.status == REJECTED:
         typed["status"] = REJECTED
     tables.update(DETECTIONS, detection.row, typed)
 
 
+def _reshaped(review: Review, old: Detection, new: Detection) -> Box:
+    """The front turns with the shape. How far that is shows only while it has the same corners."""
+    ground = review.ground
+    before = review.box(old)
+    box = ground.box(new.geometry)
+    if before.front is Front.UNKNOWN:
+        return box
+    shapes = (old.geometry, new.geometry)
+    old_deg, new_deg = map(ground.first_side_deg, shapes)
+    is_same_ring = len({shape.constGet().nCoordinates() for shape in shapes}) == 1
+    turn_deg = new_deg - old_deg if is_same_ring else 0
+    return box.facing(before.azimuth_deg + turn_deg, before.front)
+
+
 def _add(tables: Tables, review: Review, new: Detection, class_name: str) -> None:
     box = review.ground.box(new.geometry)
+    if (heading_deg := new.row.get("heading_deg")) is not None:
+        box = box.facing(heading_deg, Front.AHEAD)
     values = new.row | decisions.drawn(review, box, class_name, RunRasters(review).run_at(box.centre))
     if new.status == REJECTED:  # a copy of a rejected box, or a part that was split off one
         values["status"] = REJECTED

@@ -10,14 +10,22 @@ from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from aqe_plugin.aqe_contract.audit import CELL_PX
 from aqe_plugin.aqe_contract.classes import class_key
+from aqe_plugin.aqe_contract.schema import UNREVIEWED
 from aqe_plugin.errors import Refusal
+from aqe_plugin.layer_files import FINISH_WRITING
 from aqe_plugin.review.core.audit_plan import AuditRequest
+from aqe_plugin.review.core.finish import Finishing
 from aqe_plugin.review.core.ground import Box
+from aqe_plugin.review.core.index import BoxIndex
+from aqe_plugin.review.core.learning import Learning
+from aqe_plugin.review.core.listing import SIMILAR
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.core.saving import ConfidenceSaver
 from aqe_plugin.review.core.selection import Selection
 from aqe_plugin.review.core.sweep import Sweep
 from aqe_plugin.review.core.sweep_plan import SweepPlan
+from aqe_plugin.review.describer import Describer
 from aqe_plugin.review.layers import Layers
 from aqe_plugin.review.rasters import RunRasters
 from aqe_plugin.review.store import queries
@@ -27,6 +35,8 @@ from aqe_plugin.shapes import Area
 
 class Session(QObject):
     failed = pyqtSignal(str)
+    succeeded = pyqtSignal(str)
+    similar_shown = pyqtSignal()
 
     def __init__(self, review: Review) -> None:
         super().__init__()
@@ -34,15 +44,46 @@ class Session(QObject):
         self.rasters = RunRasters(review)
         self.layers = Layers(review)
         self.selection = Selection(review)
-        self.queue = Queue(self.selection, self.layers.saved_filter)
+        self.index = BoxIndex(review)
+        self.describer = Describer(review.path)
+        self.learning = Learning(self.index, self.describer.folder)
+        self.saver = ConfidenceSaver(self.learning)
+        self.queue = Queue(self.selection, self.learning, self.layers.saved_filter)
         self.sweep = Sweep(self.selection)
         review.has_unsaved_edits = self.layers.have_unsaved_boxes
         self.queue.listed.connect(lambda: self.layers.remember(self.queue.filter))
         self.sweep.moved.connect(lambda: self.layers.show_candidates(self.sweep.offers_candidates))
-        for part in (self.queue, self.sweep):
+        self.learning.features_wanted.connect(self.describer.ask)
+        self.describer.delivered.connect(self.learning.update)
+        self.saver.saved.connect(self.layers.reload_boxes)
+        FINISH_WRITING[review.path] = self.saver.save
+        for part in (self.queue, self.sweep, self.learning):
             part.failed.connect(self.failed)
-        for child in (review, self.layers, self.selection, self.queue, self.sweep):
+        parts = (self.layers, self.selection, self.index, self.describer, self.learning, self.saver, self.queue)
+        for child in (review, *parts, self.sweep):
             child.setParent(self)
+
+    def begin_learning(self) -> None:
+        """It costs an engine's time, so it waits until somebody looks at the review."""
+        self.learning.begin()
+        self.describer.resume()
+
+    def show_similar(self) -> None:
+        """List the undecided boxes of any class by how much they look like those in hand."""
+        if not self.selection.detections:
+            raise Refusal("Select a box first, to see its like.")
+        if self.describer.problem and not self.learning.has_features:
+            raise Refusal(f"The boxes cannot be compared. {self.describer.problem}")
+        examples = tuple(detection.fid for detection in self.selection.detections)
+        self.selection.clear()
+        self.queue.refilter(order=SIMILAR, similar_to=examples, class_name=None, status=UNREVIEWED)
+        self.similar_shown.emit()
+
+    def prepare_finishing(self) -> Finishing:
+        self.saver.save()
+        if (tally := self.queue.tally) is None:
+            raise Refusal("The boxes are still being listed. Try again in a moment.")
+        return Finishing(self.review, tally, self.queue.filter.class_name)
 
     def classes(self) -> list[str]:
         """Return each class once, spelt as the model does if it knows it."""
@@ -68,6 +109,7 @@ class Session(QObject):
                 parts.append(SweepPlan(part, cell_size, classes, run))
         if not parts:
             raise Refusal("Those zones lie outside the imagery. Choose some that overlap it.")
+        self.saver.save()
         self.sweep.start_audit(AuditRequest(parts, classes))
 
     def sweep_round_boxes(self, class_name: str, cell_size: float) -> None:
@@ -90,13 +132,17 @@ class Session(QObject):
         try:
             action(*arguments)
         except Refusal as error:
-            self.queue.retry_listing()
             self.failed.emit(str(error))
             return False
         return True
 
     def close(self) -> None:
         self.review.forget_history()
-        self.queue.stop_reading()
+        del FINISH_WRITING[self.review.path]
+        self.describer.close()
+        self.saver.close()
+        self.learning.close()
+        self.queue.close()
+        self.index.close()
         self.sweep.close()
         self.deleteLater()

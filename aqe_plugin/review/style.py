@@ -29,9 +29,10 @@ from qgis.PyQt.QtGui import QColor
 from aqe_plugin.aqe_contract.addresses import file_name
 from aqe_plugin.aqe_contract.classes import class_key
 from aqe_plugin.aqe_contract.colours import class_colours
-from aqe_plugin.aqe_contract.schema import NOT_DETECTED, REJECTED
+from aqe_plugin.aqe_contract.schema import NOT_DETECTED
 from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import layer_path
+from aqe_plugin.review.arrows import HAS_ROOM_FOR_ARROW, arrow_symbol
 from aqe_plugin.review.core.review import read_runs
 from aqe_plugin.review.store import queries
 from aqe_plugin.review.store.records import RunRecord
@@ -48,6 +49,7 @@ RAMP = (
 ROUND_COLOUR = "#c7b3e0"
 KEPT_COLOUR = "#19e68c"
 REJECTED_COLOUR = "#ff8a8a"
+CANDIDATE_COLOUR = "#ff9df0"
 # The least confidence, the colour and the legend. The colours are the angle's: blue is sure, and orange is doubtful.
 CONFIDENCE_RAMP = (
     (0, "#ff6a1f", "Under 50 % sure"),
@@ -117,6 +119,10 @@ def style_detections(layer: QgsVectorLayer, style: MapStyle | None = None) -> No
     else:
         entries = _by_angle(no_angle, width_mm) if style.colouring == ANGLE else _by_confidence(layer, width_mm)
         entries.append(Entry(outline(KEPT_COLOUR, width_mm), _REVIEWED, "Reviewed"))
+    # A legend for others explains only what is on the map.
+    heading = layer.fields().lookupField("heading_deg")
+    if heading >= 0 and (not style.is_presentation or isinstance(layer.maximumValue(heading), float)):
+        entries.append(Entry(arrow_symbol(layer), f"{HAS_ROOM_FOR_ARROW} AND {NOT_REJECTED}", "Front"))
     if not style.is_presentation:
         # Only on the screen: a print layout never shows them.
         rejected = "\"status\" = 'rejected' AND @layout_name IS NULL"
@@ -165,9 +171,8 @@ def _by_class(layer: QgsVectorLayer, width_mm: float) -> list[Entry]:
     """The commonest class comes first, as in a report. Spellings of one class share an entry."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     with reading(layer_path(layer)) as tables:
-        for group, count in queries.count_boxes(tables, None, 360):
-            if group["class"] and group["status"] != REJECTED:
-                spellings[class_key(group["class"])][group["class"]] += count
+        for name, count in queries.count_standing(tables).items():
+            spellings[class_key(name)][name] += count
     keys = sorted(spellings, key=lambda key: (-sum(spellings[key].values()), key))
     return [
         Entry(
@@ -180,7 +185,7 @@ def _by_class(layer: QgsVectorLayer, width_mm: float) -> list[Entry]:
 
 
 def style_candidates(layer: QgsVectorLayer) -> None:
-    layer.setRenderer(QgsSingleSymbolRenderer(outline("#ff9df0", 0.3, Qt.PenStyle.DashLine, 0.65)))
+    layer.setRenderer(QgsSingleSymbolRenderer(outline(CANDIDATE_COLOUR, 0.3, Qt.PenStyle.DashLine, 0.65)))
 
 
 def style_checked_areas(layer: QgsVectorLayer) -> None:

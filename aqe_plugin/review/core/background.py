@@ -23,6 +23,7 @@ class BackgroundJob(QObject):
         super().__init__()
         self._future: Future[Any] | None = None
         self._stop = Event()
+        self._next: Callable[[], Callable[[Event], Any]] | None = None
         self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     @property
@@ -38,8 +39,22 @@ class BackgroundJob(QObject):
         self._future.add_done_callback(self._ended.emit)
         executor.shutdown(wait=False)
 
+    def start_next(self, prepare: Callable[[], Callable[[Event], Any]]) -> None:
+        """Run the job that `prepare` returns, once any other has delivered. Of several that wait, the last is run."""
+        if self.busy:
+            self._next = prepare
+        else:
+            self.start(prepare())
+
+    def finish(self) -> None:
+        """Return once the job, and any that waits, have delivered."""
+        while self._future:
+            wait([self._future])
+            self._deliver(self._future)
+
     def cancel(self) -> None:
         """Return once the job has let go of the file. Its result is dropped."""
+        self._next = None
         if self._future:
             self._stop.set()
             wait([self._future])
@@ -54,3 +69,5 @@ class BackgroundJob(QObject):
                 self.failed.emit(str(error))
             else:
                 self.finished.emit(result)
+            if self._next:
+                self.start(self._next())

@@ -15,7 +15,6 @@ from aqe_plugin.aqe_contract.schema import (
     CHECKED_AREAS,
     CORRECTED,
     DETECTIONS,
-    ORIGINALS,
     REJECTED,
     UNREVIEWED,
 )
@@ -32,7 +31,7 @@ def accept(tables: Tables, detection: Detection) -> Detection:
     """Keep a box. One that was corrected or drawn goes on saying so."""
     if detection.is_drawn:
         return _set(tables, detection, {"status": ADDED})
-    corrected = detection.status != UNREVIEWED and _has_original(tables, detection)
+    corrected = detection.status != UNREVIEWED and tables.has_original(detection.fid)
     return _set(tables, detection, {"status": CORRECTED if corrected else ACCEPTED})
 
 
@@ -50,12 +49,20 @@ def reshape(tables: Tables, review: Review, detection: Detection, box: Box) -> D
     return _correct(tables, detection, shape | measures)
 
 
+def face(tables: Tables, review: Review, detection: Detection, box: Box) -> Detection:
+    """Give a box the front of `box`, which is the same rectangle."""
+    measures = review.measures(box, detection.class_name, review.run_of(detection.row))
+    if measures["heading_deg"] == detection.row.get("heading_deg"):
+        return detection
+    return _correct(tables, detection, measures)
+
+
 def reclassify(tables: Tables, review: Review, detection: Detection, class_name: str) -> Detection:
     """Call `introduce` first."""
     class_name = review.spelling(class_name)
     if class_name == review.spelling(detection.class_name):
         return detection
-    measures = review.measures(review.ground.box(detection.geometry), class_name, review.run_of(detection.row))
+    measures = review.measures(review.box(detection), class_name, review.run_of(detection.row))
     return _correct(tables, detection, {"class": class_name} | measures)
 
 
@@ -108,17 +115,14 @@ def _correct(tables: Tables, detection: Detection, values: Row) -> Detection:
     if detection.is_drawn:
         return _set(tables, detection, values | {"status": ADDED})
     corrected = _set(tables, detection, values | {"status": CORRECTED})
-    if not _has_original(tables, corrected):
-        tables.insert(ORIGINALS, detection.values() | {"status": UNREVIEWED, "detection": corrected.fid})
+    if not tables.has_original(corrected.fid):
+        tables.keep_original(detection.values() | {"status": UNREVIEWED, "auto_decision": None}, corrected.fid)
     return corrected
 
 
-def _has_original(tables: Tables, detection: Detection) -> bool:
-    return any(tables.rows(ORIGINALS, detection=detection.fid))
-
-
 def _set(tables: Tables, detection: Detection, values: Row) -> Detection:
-    """Change a box. Any decision on a candidate makes it a detection."""
+    """Change a box. Any decision on a candidate makes it a detection, and any replaces an automatic one."""
+    values = values | {"auto_decision": None}
     if detection.table == CANDIDATES:
         tables.delete(CANDIDATES, detection.row)
         return tables.insert_box(DETECTIONS, detection.values() | values, detection.fid)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from aqe_plugin.aqe_contract.schema import DETECTIONS, UNREVIEWED
+from aqe_plugin.aqe_contract.schema import UNREVIEWED
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.queue import Queue
+from aqe_plugin.review.core.selection import boxes_of
 from aqe_plugin.review.store.records import Detection, Edit
 
 
@@ -24,6 +28,7 @@ class Gallery(QObject):
         self.page: list[Detection] = []
         self.next_page: list[Detection] = []
         queue.review.changed.connect(self._follow)
+        queue.reordered.connect(self._look_ahead)
 
     def open(self, size: int) -> None:
         """Begin where the queue stands."""
@@ -47,11 +52,17 @@ class Gallery(QObject):
     def undecided(self) -> list[Detection]:
         return [detection for detection in self.page if detection.status == UNREVIEWED]
 
+    def suggestion_at(self, place: int) -> str | None:
+        return self._queue.suggestion_at(self.start + place)
+
+    def accept(self) -> None:
+        self._queue.accept(range(self.start, self.start + self.size))
+
     def decide_rest(self, keep: bool) -> None:
         """Accept or reject the page's unreviewed boxes, and go to the next that has any."""
         self._selection.select(self.undecided())
         if keep:
-            self._selection.accept()
+            self.accept()
         else:
             self._selection.reject()
         following = self._queue.next_undecided(min(self.start + self.size, len(self._queue.fids)))
@@ -64,12 +75,19 @@ class Gallery(QObject):
         self._selection.select([box for box in self.page[after:] if box.status == UNREVIEWED][:1])
 
     def return_to(self, boxes: list[Detection]) -> None:
-        fids = {box.fid for box in boxes if box.table == DETECTIONS}
+        fids = {box.fid for box in boxes}
         if fids and fids.isdisjoint(detection.fid for detection in self.page):
             self.go(next((place for place, fid in enumerate(self._queue.fids) if fid in fids), self.start))
         self._selection.select(boxes)
 
+    def _look_ahead(self) -> None:
+        if end := self._queue.page_end:
+            # It is only drawn in advance, and turning to it will say what is wrong.
+            with suppress(Refusal):
+                self.next_page = self._queue.review.detections(self._queue.fids[end : end + self.size])
+            self.changed.emit()
+
     def _follow(self, edits: list[Edit]) -> None:
-        rows = {after["fid"]: after for table, _, after in edits if table == DETECTIONS and after}
-        self.page = [Detection(DETECTIONS, rows.get(old.fid, old.row)) for old in self.page]
+        latest = {box.fid: box for box in boxes_of(edits)}
+        self.page = [latest.get(old.fid, old) for old in self.page]
         self.changed.emit()

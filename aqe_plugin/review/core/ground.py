@@ -24,11 +24,20 @@ from aqe_plugin.shapes import ellipsoid_ruler
 THINNEST = 0.05
 
 
+class Front(Enum):
+    """Where along a box's length its object's front is."""
+
+    UNKNOWN = "unknown"
+    EITHER_END = "either end"
+    AHEAD = "ahead"
+
+
 @dataclass(frozen=True)
 class Box:
     """`x` and `y` are the centre in the review's CRS. Sizes are in metres, or in pixels where there is no CRS.
 
-    `length` lies along `azimuth_deg`, clockwise from true north. While it is edited it may be the shorter side.
+    `length` lies along `azimuth_deg`, clockwise from true north. It may be the shorter side while it is edited, and
+    where it lies along a body.
     """
 
     x: float
@@ -36,6 +45,7 @@ class Box:
     length: float
     width: float
     azimuth_deg: float
+    front: Front = Front.UNKNOWN
 
     @classmethod
     def at(cls, point: QgsPointXY) -> Box:
@@ -53,9 +63,19 @@ class Box:
         return replace(self, azimuth_deg=self.azimuth_deg + clockwise_deg)
 
     def lengthwise(self) -> Box:
-        """Return the same box with its longer side as the length and its azimuth in [0, 180)."""
-        box = self if self.length >= self.width else replace(self.turned(90), length=self.width, width=self.length)
+        """Return the same rectangle with no front, its longer side as the length, and its azimuth in [0, 180)."""
+        box = self.facing(self.azimuth_deg + 90 * (self.length < self.width), Front.UNKNOWN)
         return replace(box, azimuth_deg=box.azimuth_deg % 180)
+
+    def facing(self, bearing_deg: float, front: Front) -> Box:
+        """Return the same rectangle, with its length towards the side that is nearest to a bearing."""
+        quarters = round((bearing_deg - self.azimuth_deg) / 90)
+        box = replace(self.turned(90 * quarters), front=front)
+        return replace(box, length=self.width, width=self.length) if quarters % 2 else box
+
+    @property
+    def longer_side(self) -> float:
+        return max(self.length, self.width)
 
 
 class Frame(NamedTuple):
@@ -125,6 +145,11 @@ class Ground:
         box = Box(centre.x(), centre.y(), first.distance(second), second.distance(third), first.azimuth(second))
         return box.lengthwise()
 
+    def first_side_deg(self, geometry: QgsGeometry) -> float:
+        """Return the bearing from a shape's first corner to its second."""
+        start, end = (QgsPointXY(geometry.vertexAt(index)) for index in (0, 1))
+        return math.degrees(math.atan2(*self.frame(Box.at(start)).offset(end)))
+
     def _metres_across(self, origin: QgsPointXY, dx: float, dy: float) -> tuple[float, float]:
         start, end = (self._to_lonlat.transform(origin.x() + half * dx, origin.y() + half * dy) for half in (-0.5, 0.5))
         length_m = self._ruler.measureLine(start, end)
@@ -156,6 +181,12 @@ class Handle(Enum):
     RIGHT = (1, 0)
     LEFT = (-1, 0)
     TURN = (0, 1.7)
+
+
+def arrowhead(box: Box) -> list[tuple[float, float]]:
+    """Return the corners of a triangle on a box's front, as so far right and so far ahead of its centre."""
+    size = 0.1 * box.longer_side
+    return [(-size, box.length / 2), (0, box.length / 2 + 1.4 * size), (size, box.length / 2)]
 
 
 def handle_positions(ground: Ground, box: Box) -> dict[Handle, QgsPointXY]:

@@ -1,155 +1,180 @@
-"""Which boxes the queue holds and in what order, and the counts behind the histogram and the progress."""
+"""Which boxes the queue holds, and in what order."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from threading import Event
-from typing import NamedTuple, Protocol
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from qgis.core import QgsGeometry
 
-from aqe_plugin.aqe_contract.classes import class_key
-from aqe_plugin.aqe_contract.schema import UNREVIEWED
-from aqe_plugin.review.core.review import Review
-from aqe_plugin.review.store import queries
-from aqe_plugin.review.store.records import Row
-from aqe_plugin.review.store.tables import Tables
+from aqe_plugin.aqe_contract.learning import NO_CLASS, Evidence, Likeness, evenly, half_square_distances
+from aqe_plugin.aqe_contract.mistakes import mistake_chances, with_variety
+from aqe_plugin.aqe_contract.schema import CANDIDATES, DROPPED, UNREVIEWED
+from aqe_plugin.review.core.boxes import Array, Boxes, ClassLabels
+from aqe_plugin.review.core.tally import Tally
 from aqe_plugin.shapes import Area
 
-BIN_DEG = 0.5
-DOUBTFUL_SHARE = 0.2
+MISTAKES = "mistakes"
+ANGLE = "angle"
+LEAST_SURE = "least sure"
+SUREST = "surest"
+SCORE = "score"
+LONGEST = "longest"
+SHORTEST = "shortest"
+CLASS = "class"
+SUGGESTED = "suggested"
+SIMILAR = "similar"
+
+_MOST_EXAMPLES = 200
+_BOXES_A_STEP = 4096
+
+
+class Order(NamedTuple):
+    """A live order is renewed whenever something is learnt."""
+
+    title: str
+    is_live: bool = False
+    has_candidates: bool = False
+
+
+ORDERS = {
+    MISTAKES: Order("Likely mistakes first", is_live=True, has_candidates=True),
+    ANGLE: Order("Worst angle first"),
+    LEAST_SURE: Order("Least sure first", is_live=True),
+    SUREST: Order("Surest first", is_live=True, has_candidates=True),
+    SCORE: Order("Lowest score first"),
+    LONGEST: Order("Longest first"),
+    SHORTEST: Order("Shortest first"),
+    CLASS: Order("By class"),
+    SUGGESTED: Order("By suggested class", is_live=True, has_candidates=True),
+    SIMILAR: Order("Most similar first", is_live=True, has_candidates=True),
+}
 
 
 @dataclass(frozen=True)
 class Filter:
-    """None means any class, status or place; for `cut_deg`, the least σ, it means the doubtful fifth."""
+    """None means any. `status` may also be an automatic decision, or CANDIDATES for the unreviewed ones alone.
 
-    by_score: bool = False
+    `cut_deg` is the least σ when the order is by angle, and None there means the doubtful fifth.
+    """
+
+    order: str = MISTAKES
     class_name: str | None = None
     status: str | None = UNREVIEWED
     area_wkt: str | None = None
     cut_deg: float | None = None
+    least_confidence: float | None = None
+    most_confidence: float | None = None
+    least_length_m: float | None = None
+    most_length_m: float | None = None
+    similar_to: tuple[int, ...] = ()
+
+    @classmethod
+    def from_json(cls, text: str) -> Filter:
+        values = json.loads(text)
+        # In a project of an earlier release, where the order by angle needed no choosing.
+        if values.pop("by_score", False):
+            values["order"] = SCORE
+        elif "order" not in values and values.get("cut_deg") is not None:
+            values["order"] = ANGLE
+        return cls(**values | {"similar_to": ()})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(replace(self, order=MISTAKES, similar_to=()) if self.order == SIMILAR else self))
 
     def area(self) -> Area | None:
         return Area(QgsGeometry.fromWkt(self.area_wkt)) if self.area_wkt else None
 
-    def ranking(self) -> Ranking:
-        return LOWEST_SCORE_FIRST if self.by_score else WORST_ANGLE_FIRST
-
-
-class Ranking(Protocol):
-    """An order for boxes. It is called off the window's thread."""
-
-    @property
-    def fields(self) -> Sequence[str]:
-        """The numeric fields that it needs besides `fid`."""
-
-    def priorities(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return a number for each box. The highest comes first, NaN last, and equals go by `fid`."""
-
-
-class FieldRanking(NamedTuple):
-    field: str
-    highest_first: bool
-
-    @property
-    def fields(self) -> Sequence[str]:
-        return [self.field]
-
-    def priorities(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        return columns[self.field] if self.highest_first else -columns[self.field]
-
-
-WORST_ANGLE_FIRST = FieldRanking("angle_sigma_deg", highest_first=True)
-LOWEST_SCORE_FIRST = FieldRanking("score", highest_first=False)
-
 
 class Listing(NamedTuple):
-    tally: Tally
+    is_in_area: Array
     cut_deg: float
-    fids: list[int]
+    rows: Array
+    suggestions: Array
+    """Of all boxes, as they were when these were put in order."""
 
 
-def list_boxes(review: Review, wanted: Filter, ranking: Ranking, tally: Tally | None, stop: Event) -> Listing:
-    """List the boxes that pass a filter, and count those in its area unless `tally` has done so."""
-    area = wanted.area()
-    with review.read(stop) as tables:
-        tally = tally or Tally(review, tables, area)
-        cut_deg = wanted.cut_deg
-        if cut_deg is None:
-            cut_deg = 0.0 if wanted.by_score else tally.doubtful_cut_deg(wanted.class_name)
-        spellings = None if wanted.class_name is None else tally.classes(wanted.class_name)
-        subset = queries.Subset(area, spellings, wanted.status, cut_deg)
-        round_classes = list(filter(review.is_round, tally.classes()))
-        columns = queries.read_columns(tables, subset, ranking.fields, round_classes)
-    fids = columns["fid"]
-    order = np.lexsort((fids, -ranking.priorities(columns)))
-    return Listing(tally, cut_deg, fids[order].tolist())
+def list_boxes(boxes: Boxes, classes: ClassLabels, evidence: Evidence | None, wanted: Filter) -> Listing:
+    is_in_area = np.full(len(boxes.fids), wanted.area_wkt is None)
+    if area := wanted.area():
+        is_in_area[boxes.centred_in(area, np.arange(len(boxes.fids)))] = True
+    tally = Tally(boxes, classes, is_in_area)
+    passes = tally.having(wanted.class_name, UNREVIEWED if wanted.status == CANDIDATES else wanted.status)
+    if wanted.status == CANDIDATES:
+        passes &= boxes.is_candidate
+    elif wanted.status != DROPPED and not ORDERS[wanted.order].has_candidates:
+        passes &= ~boxes.is_candidate
+    passes &= _is_between(boxes.confidences, wanted.least_confidence, wanted.most_confidence)
+    passes &= _is_between(boxes.lengths_m, wanted.least_length_m, wanted.most_length_m)
+
+    cut_deg = 0.0
+    if wanted.order == ANGLE:
+        cut_deg = tally.doubtful_cut_deg(wanted.class_name) if wanted.cut_deg is None else wanted.cut_deg
+        passes &= np.nan_to_num(boxes.sigmas_deg) >= cut_deg
+    elif wanted.order == SUGGESTED:
+        passes &= np.isin(boxes.labels, boxes.first_labels[boxes.labels != boxes.first_labels])
+        passes &= ~boxes.is_candidate | (boxes.suggestions != NO_CLASS)
+    rows = np.flatnonzero(passes)
+    return Listing(is_in_area, cut_deg, in_order(boxes, classes, evidence, wanted, rows, rows[:0]), boxes.suggestions)
 
 
-class Group(NamedTuple):
-    """Boxes that count alike. `sigma_deg` is the lower edge of their bin, or None if they have no angle to doubt."""
+def in_order(
+    boxes: Boxes, classes: ClassLabels, evidence: Evidence | None, wanted: Filter, rows: Array, ahead: Array
+) -> Array:
+    """Return rows in the order that is wanted, given those that the analyst will come to `ahead` of them."""
+    rows = np.sort(rows)
+    if wanted.order == MISTAKES:
+        return _by_mistakes(boxes, evidence, rows, ahead)
+    if wanted.order == SIMILAR:
+        keys = [_unlikeness(evidence, rows, boxes.rows_of(np.array(wanted.similar_to)))]
+    elif wanted.order == SUGGESTED:
+        suggestions = boxes.suggestions[rows]
+        keys = [-boxes.suggestion_chances[rows], suggestions, suggestions == NO_CLASS]
+    elif wanted.order == CLASS:
+        ranks = np.argsort(np.argsort([name.casefold() for name in classes.names]))
+        keys = [boxes.confidences[rows], ranks[boxes.labels[rows]]]
+    else:
+        column, sign = {
+            ANGLE: (boxes.sigmas_deg, -1),
+            LEAST_SURE: (boxes.confidences, 1),
+            SUREST: (boxes.confidences, -1),
+            SCORE: (boxes.scores, 1),
+            LONGEST: (boxes.lengths_m, -1),
+            SHORTEST: (boxes.lengths_m, 1),
+        }[wanted.order]
+        keys = [sign * column[rows]]
+    return rows[np.lexsort(keys)]
 
-    class_name: str
-    status: str
-    run: int
-    sigma_deg: float | None
 
-    def passes(self, cut_deg: float) -> bool:
-        return (self.sigma_deg or 0) >= cut_deg
+def _by_mistakes(boxes: Boxes, evidence: Evidence | None, rows: Array, ahead: Array) -> Array:
+    """Boxes that the analyst has decided come last."""
+    chances = mistake_chances(boxes.confidences[rows], boxes.turned_chances[rows]) - ~boxes.is_open[rows]
+    order = np.argsort(-chances, kind="stable")
+    rows = rows[order]
+    if evidence is None:
+        return rows
+    # A box that was drawn a moment ago is not in the evidence yet.
+    is_known = rows < len(evidence.labels)
+    known = with_variety(evidence, rows[is_known], chances[order][is_known], ahead[ahead < len(evidence.labels)])
+    return np.concatenate([known, rows[~is_known]])
 
 
-class Tally:
-    def __init__(self, review: Review, tables: Tables, area: Area | None) -> None:
-        self._review = review
-        self._counts: Counter[Group] = Counter()
-        for row, boxes in queries.count_boxes(tables, area, BIN_DEG):
-            self.add(row, boxes)
+def _unlikeness(evidence: Evidence | None, rows: Array, examples: Array) -> Array:
+    """Return how far each box is from the nearest example, whatever their classes."""
+    distances = np.full(len(rows), np.inf)
+    described = rows[:0] if evidence is None else np.flatnonzero(evidence.labels != NO_CLASS)
+    examples = evenly(examples[np.isin(examples, described)], _MOST_EXAMPLES)
+    if evidence is None or not len(examples):
+        return distances
+    likeness = Likeness(evidence, described)
+    points = likeness.points(examples)
+    places = np.flatnonzero(np.isin(rows, described))
+    for some in np.split(places, range(_BOXES_A_STEP, len(places), _BOXES_A_STEP)):
+        distances[some] = half_square_distances(likeness.points(rows[some]), points).min(1)
+    return distances
 
-    def add(self, row: Row, boxes: int) -> None:
-        sigma_deg = self._review.sigma_deg(row)
-        edge_deg = None if sigma_deg is None else sigma_deg // BIN_DEG * BIN_DEG
-        self._counts[Group(row["class"] or "", row["status"], self._review.run_of(row).number, edge_deg)] += boxes
 
-    def classes(self, class_name: str | None = None) -> set[str]:
-        """Return the class names that boxes have: all of them, or the spellings of one."""
-        return {group.class_name for group, boxes in self._of(class_name) if boxes > 0 and group.class_name}
-
-    def histogram(self, class_name: str | None, status: str | None) -> Counter[float]:
-        """Return the number of boxes by the lower edge of their bin."""
-        bins: Counter[float] = Counter()
-        for group, boxes in self._of(class_name):
-            if group.sigma_deg is not None and status in (None, group.status):
-                bins[group.sigma_deg] += boxes
-        return bins
-
-    def count(self, class_name: str | None, status: str | None, cut_deg: float) -> int:
-        return sum(n for group, n in self._of(class_name) if status in (None, group.status) and group.passes(cut_deg))
-
-    def doubtful_cut_deg(self, class_name: str | None) -> float:
-        """Return the highest cut that leaves at least the most doubtful fifth of the boxes."""
-        bins = self.histogram(class_name, None)
-        wanted = DOUBTFUL_SHARE * sum(bins.values())
-        for edge_deg in sorted(bins, reverse=True):
-            wanted -= bins[edge_deg]
-            if wanted <= 0:
-                return edge_deg
-        return 0.0
-
-    def errors_left(self, class_name: str | None, cut_deg: float) -> float:
-        """Return how many unreviewed boxes above the cut are expected to be over 10° off."""
-        return sum(
-            boxes * self._review.runs[group.run].error_share(group.sigma_deg + BIN_DEG / 2)
-            for group, boxes in self._of(class_name)
-            if group.status == UNREVIEWED and group.sigma_deg is not None and group.passes(cut_deg)
-        )
-
-    def _of(self, class_name: str | None) -> list[tuple[Group, int]]:
-        counts = list(self._counts.items())
-        if class_name is None:
-            return counts
-        key = class_key(class_name)
-        return [(group, boxes) for group, boxes in counts if class_key(group.class_name) == key]
+def _is_between(values: Array, least: float | None, most: float | None) -> Array:
+    return (values >= np.float32(least or 0)) & (values <= np.float32(np.inf if most is None else most))

@@ -211,7 +211,7 @@ class _Merger:
         for old in self._old_boxes(geometry):
             if self._is_stale(old):
                 stale.append(old)
-            elif _is_same_object(box, geometry, old):
+            elif is_same_object(box, geometry, old):
                 twins.append(old)
         if any(map(self._is_decided, twins)):
             return False
@@ -223,7 +223,7 @@ class _Merger:
             return False
 
         # An object that is found again keeps its identity. Stale boxes go anyway, so a rough test will do for them.
-        found_again = twins or [old for old in stale if _is_same_class(box, old) and _is_concentric(box, old)]
+        found_again = twins or [old for old in stale if is_same_class(box, old) and _is_concentric(box, old)]
         for old in found_again:
             self._tables.delete(old.table, old.row)
         self._tables.insert_box(table, box.values(), found_again[0].fid if found_again else None)
@@ -256,15 +256,15 @@ class _Merger:
         )
 
 
-def _is_same_class(first: Detection, second: Detection) -> bool:
+def is_same_class(first: Detection, second: Detection) -> bool:
     return class_key(first.class_name) == class_key(second.class_name)
 
 
-def _is_same_object(box: Detection, geometry: QgsGeometry, other: Detection) -> bool:
+def is_same_object(box: Detection, geometry: QgsGeometry, other: Detection) -> bool:
     other_geometry = other.geometry
     shared = max(geometry.intersection(other_geometry).area(), 0)
     iou = shared and shared / (geometry.area() + other_geometry.area() - shared)
-    return iou > (SAME_CLASS_IOU if _is_same_class(box, other) else OTHER_CLASS_IOU)
+    return iou > (SAME_CLASS_IOU if is_same_class(box, other) else OTHER_CLASS_IOU)
 
 
 def _is_concentric(box: Detection, other: Detection) -> bool:

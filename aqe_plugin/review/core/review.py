@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from threading import Event
+from threading import Event, RLock
 from typing import Any, NamedTuple, TypeVar
 
 from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry, QgsRectangle, QgsVectorLayer
@@ -14,7 +15,7 @@ from qgis.PyQt.QtCore import QObject, pyqtSignal
 from aqe_plugin.aqe_contract.classes import class_key
 from aqe_plugin.aqe_contract.schema import CANDIDATES, CHECKED_AREAS, DETECTIONS, ORIGINALS, RUNS, UNSEARCHED
 from aqe_plugin.errors import Refusal
-from aqe_plugin.review.core.ground import Box, Ground
+from aqe_plugin.review.core.ground import Box, Front, Ground
 from aqe_plugin.review.store import migrations, queries
 from aqe_plugin.review.store.geopackage import to_blob
 from aqe_plugin.review.store.journal import Journal
@@ -22,6 +23,9 @@ from aqe_plugin.review.store.records import Detection, Edit, Row, RunRecord
 from aqe_plugin.review.store.tables import Tables, reading, writing
 
 Result = TypeVar("Result")
+
+MANY_ROWS = 500
+"""A change of more is made on another thread, as it would hold up the window."""
 
 
 class Change(NamedTuple):
@@ -67,6 +71,9 @@ class Review(QObject):
         self.has_unsaved_edits: Callable[[], bool] = lambda: False
         # Runs a long job, which the Event stops. A window puts in its own way of waiting.
         self.wait_for: Callable[[str, Callable[[Event], Any]], Any] = lambda _, job: job(Event())
+        self.is_waiting = False
+        self.is_writable = all(os.access(each, os.W_OK) for each in (path, path.parent))
+        self._turn = RLock()
         self._read_runs()
         with self.read() as tables:
             for table in (DETECTIONS, CANDIDATES, ORIGINALS, CHECKED_AREAS, UNSEARCHED):
@@ -112,32 +119,84 @@ class Review(QObject):
     def blob(self, geometry: QgsGeometry) -> bytes:
         return to_blob(geometry, self.srs_id)
 
+    def box(self, detection: Detection) -> Box:
+        """Return a detection's box, with its length along the body and towards the front as far as those are known."""
+        row = detection.row
+        box = self.ground.box(detection.geometry)
+        if isinstance(heading_deg := row.get("heading_deg"), float):
+            return box.facing(heading_deg, Front.AHEAD)
+        is_oblong = (row["length_m"] or 0) >= self.run_of(row).near_square_ratio * (row["width_m"] or 0)
+        # Only a body gives an azimuth to a box that is not clearly longer than wide.
+        return box if is_oblong or row["azimuth_deg"] is None else box.facing(row["azimuth_deg"], Front.EITHER_END)
+
     def measures(self, box: Box, class_name: str, run: RunRecord) -> Row:
-        """Return the fields that follow from a box's shape and class."""
+        """Return the fields that follow from a box's shape, front and class."""
         if not self.ground.crs.isValid():
-            return {"length_m": None, "width_m": None, "azimuth_deg": None}
-        box = box.lengthwise()
-        has_axis = not self.is_round(class_name) and box.length >= run.near_square_ratio * box.width
-        azimuth_deg = round(box.azimuth_deg, 2) % 180 if has_axis else None
-        return {"length_m": round(box.length, 3), "width_m": round(box.width, 3), "azimuth_deg": azimuth_deg}
+            return dict.fromkeys(("length_m", "width_m", "azimuth_deg", "heading_deg"))
+        is_round = self.is_round(class_name)
+        if is_round or box.front is Front.UNKNOWN:
+            box = box.lengthwise()
+        has_axis = box.front is not Front.UNKNOWN or box.length >= run.near_square_ratio * box.width
+        bearing_deg = round(box.azimuth_deg % 360, 2) % 360
+        return {
+            "length_m": round(box.length, 3),
+            "width_m": round(box.width, 3),
+            "azimuth_deg": round(bearing_deg % 180, 2) if has_axis and not is_round else None,
+            "heading_deg": bearing_deg if box.front is Front.AHEAD else None,
+        }
 
     def read(self, stop: Event | None = None) -> AbstractContextManager[Tables]:
         return reading(self.path, stop)
 
+    @contextmanager
+    def read_in_turn(self) -> Iterator[Tables]:
+        """For a short read on another thread. A write waits for it, where SQLite would refuse after a moment."""
+        with self._turn, reading(self.path) as tables:
+            yield tables
+
+    @contextmanager
+    def write(self) -> Iterator[Tables]:
+        """Write what is no decision, outside the history."""
+        with self._turn, writing(self.path) as tables:
+            yield tables
+
+    def write_at_length(self, label: str, work: Callable[[Tables], Result]) -> Result:
+        """Write on another thread, outside the history."""
+
+        def job(stop: Event) -> Result:
+            with self.write() as tables:
+                result = work(tables)
+                if stop.is_set():
+                    raise Refusal(f"The {label} was cancelled.")
+                return result
+
+        self._prepare_to_write()
+        return self._wait(label, job)
+
     def detections(self, fids: Iterable[int]) -> list[Detection]:
-        """Return those of the boxes that still exist, in order."""
+        """Return those of the boxes that still exist, in order, be they detections or candidates."""
+        fids = list(fids)
         with self.read() as tables:
-            return [Detection(DETECTIONS, row) for fid in fids if (row := tables.row(DETECTIONS, fid))]
+            found = {
+                row["fid"]: Detection(table, row)
+                for table in (CANDIDATES, DETECTIONS)
+                for row in tables.rows_among(table, fids)
+            }
+        return [found[fid] for fid in fids if fid in found]
 
     @contextmanager
     def change(self, label: str) -> Iterator[Tables]:
         """Make the edits of a `with` block one step of the history."""
         self._prepare_to_write()
-        with writing(self.path) as tables:
+        with self.write() as tables:
             yield tables
-        if tables.edits:
-            self._remember(Change(label, tables.edits))
-        self.changed.emit(tables.edits)
+        self._conclude(label, tables.edits)
+
+    def change_rows(self, label: str, count: int, work: Callable[[Tables], Result]) -> Result:
+        """Make one step of the history of work on about so many rows."""
+        result, edits = self._edit(count, work)
+        self._conclude(label, edits)
+        return result
 
     def change_in_bulk(self, label: str, work: Callable[[Tables, Event], Result]) -> Result:
         """Make one step of the history of work that may touch every box, and may run on another thread."""
@@ -148,7 +207,7 @@ class Review(QObject):
                 return work(tables, stop)
 
         self._prepare_to_write()
-        result = self.wait_for(label, record)
+        result = self._wait(label, record)
         self._remember(Change(label, [], journal))
         self._reload()
         return result
@@ -169,19 +228,40 @@ class Review(QObject):
         self.done.append(change)
         self.undone.clear()
 
+    def _conclude(self, label: str, edits: list[Edit]) -> None:
+        if edits:
+            self._remember(Change(label, edits))
+        self.changed.emit(edits)
+
     def _replay(self, label: str, source: list[Change], target: list[Change], edits: list[Edit]) -> list[Edit]:
-        self._prepare_to_write()
         if journal := source[-1].journal:
-            self.wait_for(label, journal.swap)
+            self._prepare_to_write()
+            self._wait(label, journal.swap)
             target.append(source.pop())
             self._reload()
             return []
-        with writing(self.path) as tables:
-            for edit in edits:
-                tables.replay(edit)
+        _, made = self._edit(len(edits), lambda tables: list(map(tables.replay, edits)))
         target.append(source.pop())
-        self.changed.emit(tables.edits)
-        return tables.edits
+        self.changed.emit(made)
+        return made
+
+    def _edit(self, count: int, work: Callable[[Tables], Result]) -> tuple[Result, list[Edit]]:
+        if count > MANY_ROWS:
+            return self.write_at_length("change", lambda tables: (work(tables), tables.edits))
+        self._prepare_to_write()
+        with self.write() as tables:
+            return work(tables), tables.edits
+
+    def _wait(self, label: str, job: Callable[[Event], Result]) -> Result:
+        def in_turn(stop: Event) -> Result:
+            with self._turn:
+                return job(stop)
+
+        self.is_waiting = True
+        try:
+            return self.wait_for(label, in_turn)
+        finally:
+            self.is_waiting = False
 
     def _prepare_to_write(self) -> None:
         if self.has_unsaved_edits():

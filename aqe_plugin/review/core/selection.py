@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Optional
 
 from qgis.core import QgsGeometry, QgsPointXY, QgsRectangle
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from aqe_plugin.aqe_contract.schema import CANDIDATES, DETECTIONS, REJECTED
+from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core import decisions
-from aqe_plugin.review.core.ground import Box
+from aqe_plugin.review.core.ground import Box, Front
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.store.records import Detection, Edit, RunRecord
 from aqe_plugin.review.store.tables import Tables
 
 Decision = Callable[[Tables, Detection], Optional[Detection]]
+
+MOST_IN_HAND = 20_000
 
 
 class Selection(QObject):
@@ -31,6 +34,14 @@ class Selection(QObject):
     @property
     def single(self) -> Detection | None:
         return self.detections[0] if len(self.detections) == 1 else None
+
+    def read(self, fids: Sequence[int]) -> list[Detection]:
+        """Return boxes to take in hand."""
+        if len(fids) > MOST_IN_HAND:
+            raise Refusal(
+                f"That is {len(fids):,} boxes, and one decision takes {MOST_IN_HAND:,} at most. Select fewer."
+            )
+        return self.review.detections(fids) if fids else []
 
     def select(self, detections: list[Detection]) -> None:
         self.detections = detections
@@ -50,18 +61,40 @@ class Selection(QObject):
         hits.sort(key=lambda hit: (hit.geometry.distance(spot), hit.status == REJECTED, hit.geometry.area()))
         self.select(hits[:1])
 
-    def accept(self) -> None:
-        self._decide("accept", decisions.accept)
+    def accept(self, classes: Mapping[int, str] | None = None) -> None:
+        """`classes` gives, by fid, another class to accept a box as."""
+        names = classes or {}
+
+        def accepted(tables: Tables, detection: Detection) -> Detection:
+            if detection.fid in names:
+                detection = decisions.reclassify(tables, self.review, detection, names[detection.fid])
+            return decisions.accept(tables, detection)
+
+        self._decide("accept", accepted, set(names.values()))
 
     def reject(self) -> None:
         self._decide("reject", decisions.reject)
 
     def turn(self, clockwise_deg: float) -> None:
         def turned(tables: Tables, detection: Detection) -> Detection:
-            box = self.review.ground.box(detection.geometry).turned(clockwise_deg)
+            box = self.review.box(detection).turned(clockwise_deg)
             return decisions.reshape(tables, self.review, detection, box)
 
         self._correct("turn", turned)
+
+    def turn_front(self, clockwise_deg: float) -> None:
+        """Put the front at another side. A box without one gets it at an end or, by a quarter turn, at a side."""
+        if not self.review.ground.crs.isValid():
+            raise Refusal("A picture without a CRS has no north, so its boxes have no headings.")
+        if self.detections and all(self.review.is_round(each.class_name) for each in self.detections):
+            raise Refusal("A round object has no front.")
+
+        def faced(tables: Tables, detection: Detection) -> Detection:
+            box = self.review.box(detection)
+            turn_deg = clockwise_deg if box.front is Front.AHEAD else clockwise_deg % 180
+            return decisions.face(tables, self.review, detection, box.facing(box.azimuth_deg + turn_deg, Front.AHEAD))
+
+        self._correct("heading", faced)
 
     def reshape(self, box: Box) -> None:
         self._correct("reshape", lambda tables, detection: decisions.reshape(tables, self.review, detection, box))
@@ -74,7 +107,7 @@ class Selection(QObject):
             added = decisions.add(tables, self.review, box, class_name, run)
         self.select([added])
 
-    def _correct(self, label: str, correct: Decision, class_names: Sequence[str] = ()) -> None:
+    def _correct(self, label: str, correct: Decision, class_names: Collection[str] = ()) -> None:
         """Correcting a rejected box takes it back, which is meant only where it is the one box in hand."""
         is_bulk = len(self.detections) > 1
 
@@ -83,20 +116,24 @@ class Selection(QObject):
 
         self._decide(label, decide, class_names)
 
-    def _decide(self, label: str, decide: Decision, class_names: Sequence[str] = ()) -> None:
-        with self.review.change(label) as tables:
-            if self.detections:
+    def _decide(self, label: str, decide: Decision, class_names: Collection[str] = ()) -> None:
+        in_hand = self.detections
+
+        def work(tables: Tables) -> list[Detection | None]:
+            if in_hand:
                 decisions.introduce(tables, class_names)
             # Read again, as QGIS's own tools or another program may have changed a box since it was selected.
-            rows = [(old.table, tables.row(old.table, old.fid)) for old in self.detections]
-            decided = [decide(tables, Detection(table, row)) for table, row in rows if row]
-        self.select([detection for detection in decided if detection])
+            rows = [(old.table, tables.row(old.table, old.fid)) for old in in_hand]
+            return [decide(tables, Detection(table, row)) for table, row in rows if row]
+
+        self.select(list(filter(None, self.review.change_rows(label, len(in_hand), work))))
 
     def _follow(self, edits: list[Edit]) -> None:
-        latest = {(table, before["fid"]): after for table, before, after in edits if before}
-        if any((old.table, old.fid) in latest for old in self.detections):
-            rows = [(old.table, latest.get((old.table, old.fid), old.row)) for old in self.detections]
-            self.select([Detection(table, row) for table, row in rows if row])
+        touched = {edit.row["fid"] for edit in edits if edit.table in (DETECTIONS, CANDIDATES)}
+        if any(old.fid in touched for old in self.detections):
+            latest = {box.fid: box for box in boxes_of(edits)}
+            standing = (old for old in self.detections if old.fid in latest or old.fid not in touched)
+            self.select([latest.get(old.fid, old) for old in standing])
 
 
 def boxes_of(edits: list[Edit]) -> list[Detection]:

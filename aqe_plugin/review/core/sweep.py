@@ -113,8 +113,10 @@ class Sweep(QObject):
     def step_box(self, places: int) -> None:
         """Select the next or previous undecided box of the cell: candidates first, then detections."""
         if boxes := self.undecided(CANDIDATES) + self.undecided(DETECTIONS):
+            fids = [box.fid for box in boxes]
             current = self.selection.single
-            self.selection.select([boxes[(boxes.index(current) + places) % len(boxes) if current in boxes else 0]])
+            place = (fids.index(current.fid) + places) % len(fids) if current and current.fid in fids else 0
+            self.selection.select([boxes[place]])
 
     def move_on(self, decided: Detection) -> None:
         """Select the box that follows one just decided, among the cell's candidates or its detections."""

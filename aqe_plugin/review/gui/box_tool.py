@@ -132,7 +132,7 @@ class BoxTool(QgsMapTool):
         point = self._point(pixel)
         if self.drawing or detection is None:
             return None, Box.at(point)
-        box = self._ground.box(detection.geometry)
+        box = self._session.review.box(detection)
         if not self._view.has_room_for_handles(box):
             return Handle.BODY if detection.geometry.contains(point) else None, box
         distances = {handle: place.distance(point) for handle, place in handle_positions(self._ground, box).items()}

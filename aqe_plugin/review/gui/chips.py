@@ -1,27 +1,34 @@
-"""Pictures of boxes, each turned so that its box stands upright: in the gallery's grid, or on their own."""
+"""Pictures of boxes, each turned so that its box stands upright with any front on top: in a grid, or alone."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from qgis.core import QgsMapRendererSequentialJob, QgsMapSettings, QgsProject, QgsRasterLayer
-from qgis.PyQt.QtCore import QModelIndex, QObject, QRectF, QSize, Qt, pyqtSignal
-from qgis.PyQt.QtGui import QColor, QHideEvent, QImage, QPainter, QPaintEvent, QPen, QTransform
+from qgis.PyQt.QtCore import QModelIndex, QObject, QPointF, QRectF, QSize, Qt, pyqtSignal
+from qgis.PyQt.QtGui import QColor, QHideEvent, QImage, QPainter, QPaintEvent, QPen, QPolygonF, QTransform
 from qgis.PyQt.QtWidgets import QListWidget, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
-from aqe_plugin.aqe_contract.schema import REJECTED, UNREVIEWED
+from aqe_plugin.aqe_contract.schema import CANDIDATES, REJECTED, UNREVIEWED
 from aqe_plugin.review import style
-from aqe_plugin.review.core.ground import Box
+from aqe_plugin.review.core.gallery import Gallery
+from aqe_plugin.review.core.ground import Box, Front, arrowhead
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.gui.map_view import SELECTED_COLOUR
 from aqe_plugin.review.session import Session
 from aqe_plugin.review.store.records import Detection, RunRecord
 from aqe_plugin.review.style import style_raster
+from aqe_plugin.wording import percent
 
 # Twice the size on the screen, for dense displays.
 CHIP_PX = 160
 # A chip is this many box lengths across.
 CHIP_LENGTHS = 1.7
+
+Pose = tuple[object, ...]
+
+
+def _pose(detection: Detection) -> Pose:
+    """Return what a chip depends on."""
+    return tuple(detection.row.get(field) for field in ("geom", "heading_deg", "azimuth_deg"))
 
 
 class Chips(QObject):
@@ -32,19 +39,19 @@ class Chips(QObject):
     def __init__(self, session: Session, parent: QObject) -> None:
         super().__init__(parent)
         self._session = session
-        self._images: dict[bytes, QImage] = {}
+        self._images: dict[Pose, QImage] = {}
         self._wanted: list[Detection] = []
         self._job: QgsMapRendererSequentialJob | None = None
         self._rasters: dict[str, QgsRasterLayer] = {}
 
     def image(self, detection: Detection) -> QImage | None:
         """Return the chip once it is ready. It is a null image if the raster is missing."""
-        return self._images.get(detection.row["geom"])
+        return self._images.get(_pose(detection))
 
     def want(self, detections: list[Detection]) -> None:
         """Render these, in order, and forget all others."""
-        shapes = {detection.row["geom"] for detection in detections}
-        self._images = {shape: image for shape, image in self._images.items() if shape in shapes}
+        poses = set(map(_pose, detections))
+        self._images = {pose: image for pose, image in self._images.items() if pose in poses}
         self._wanted = detections
         if self._job is None:
             self._render_next()
@@ -67,13 +74,14 @@ class Chips(QObject):
             run = review.run_of(detection.row)
             raster = self._session.rasters.raster(run)
             if raster is None:
-                self._images[detection.row["geom"]] = QImage()
+                self._images[_pose(detection)] = QImage()
                 continue
-            box = review.ground.box(detection.geometry)
+            box = review.box(detection)
             self._job = QgsMapRendererSequentialJob(self._settings(raster, run, box))
             # Queued, as the job must not be freed while it is still sending the signal.
+            pose = _pose(detection)
             self._job.finished.connect(
-                lambda job=self._job, shape=detection.row["geom"], box=box: self._finish(job, shape, box),
+                lambda job=self._job, pose=pose, box=box: self._finish(job, pose, box),
                 Qt.ConnectionType.QueuedConnection,
             )
             self._job.start()
@@ -93,16 +101,16 @@ class Chips(QObject):
         settings.setTransformContext(QgsProject.instance().transformContext())
         settings.setBackgroundColor(QColor("black"))
         settings.setOutputSize(QSize(CHIP_PX * 3 // 2, CHIP_PX * 3 // 2))
-        settings.setExtent(ground.frame(box).square(CHIP_LENGTHS * box.length * 1.05))
+        settings.setExtent(ground.frame(box).square(CHIP_LENGTHS * box.longer_side * 1.05))
         return settings
 
-    def _finish(self, job: QgsMapRendererSequentialJob, shape: bytes, box: Box) -> None:
+    def _finish(self, job: QgsMapRendererSequentialJob, pose: Pose, box: Box) -> None:
         if self._job is None or job is not self._job:
             return
         # QGIS draws the CRS's own axes. Turning is done here, on the ground, where a box has right angles.
         frame = self._session.review.ground.frame(box)
         patch = job.renderedImage()
-        scale = job.mapSettings().mapUnitsPerPixel() * CHIP_PX / (CHIP_LENGTHS * box.length)
+        scale = job.mapSettings().mapUnitsPerPixel() * CHIP_PX / (CHIP_LENGTHS * box.longer_side)
         upright = [scale * value for value in (frame.x_right, -frame.x_ahead, -frame.y_right, frame.y_ahead)]
         chip = QImage(CHIP_PX, CHIP_PX, QImage.Format.Format_RGB32)
         chip.fill(0)
@@ -111,27 +119,28 @@ class Chips(QObject):
         painter.setTransform(QTransform(*upright, CHIP_PX / 2, CHIP_PX / 2))
         painter.drawImage(-patch.width() // 2, -patch.height() // 2, patch)
         painter.end()
-        self._images[shape] = chip
+        self._images[pose] = chip
         self._job = None
         self._render_next()
 
 
 class ChipDelegate(QStyledItemDelegate):
-    def __init__(self, view: QListWidget, review: Review, chips: Chips, at: Callable[[int], Detection]) -> None:
+    def __init__(self, view: QListWidget, session: Session, chips: Chips, gallery: Gallery) -> None:
         super().__init__(view)
         self._view = view
-        self._review = review
+        self._session = session
         self._chips = chips
-        self._at = at
+        self._gallery = gallery
 
     def sizeHint(self, *_: object) -> QSize:
         return self._view.gridSize()
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
-        detection = self._at(index.row())
+        detection = self._gallery.page[index.row()]
+        suggestion = self._gallery.suggestion_at(index.row())
         cell = QRectF(option.rect).adjusted(1, 1, -1, -1)
         painter.save()
-        _paint_chip(painter, cell, self._review, detection, self._chips.image(detection))
+        _paint_chip(painter, cell, self._session, detection, self._chips.image(detection), suggestion)
         if option.state & QStyle.StateFlag.State_Selected:
             painter.setPen(QPen(QColor(SELECTED_COLOUR), 3, join=Qt.PenJoinStyle.MiterJoin))
             painter.drawRect(cell.adjusted(1, 1, -1, -1))
@@ -155,7 +164,7 @@ class CloseUp(QWidget):
         if detection := self._session.selection.single:
             side = min(self.width(), self.height())
             cell = QRectF((self.width() - side) / 2, 0, side, side)
-            _paint_chip(QPainter(self), cell, self._session.review, detection, self._chips.image(detection))
+            _paint_chip(QPainter(self), cell, self._session, detection, self._chips.image(detection), None)
 
     def _follow(self) -> None:
         if self.isVisible():
@@ -163,40 +172,62 @@ class CloseUp(QWidget):
             self.update()
 
 
-def _paint_chip(painter: QPainter, cell: QRectF, review: Review, detection: Detection, image: QImage | None) -> None:
+def _paint_chip(
+    painter: QPainter,
+    cell: QRectF,
+    session: Session,
+    detection: Detection,
+    image: QImage | None,
+    suggestion: str | None,
+) -> None:
     painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
     painter.fillRect(cell, QColor("#303030"))
     if image is not None:
         painter.setOpacity(0.3 if detection.status == REJECTED else 1)
         painter.drawImage(cell, image)
         painter.setOpacity(1)
-    _paint_box(painter, cell, review, detection)
-    _paint_caption(painter, cell, detection)
-
-
-def _paint_box(painter: QPainter, cell: QRectF, review: Review, detection: Detection) -> None:
-    box = review.ground.box(detection.geometry)
-    length = cell.height() / CHIP_LENGTHS
-    outline = QRectF(0, 0, length * box.width / box.length, length)
-    outline.moveCenter(cell.center())
-    waiting = detection.status == UNREVIEWED
-    colour = style.sigma_colour(review.sigma_deg(detection.row)) if waiting else QColor(style.KEPT_COLOUR)
-    for pen in (QPen(QColor(0, 0, 0, 110), 2.2), QPen(colour, 1)):
-        painter.setPen(pen)
-        painter.drawRect(outline)
-
-
-def _paint_caption(painter: QPainter, cell: QRectF, detection: Detection) -> None:
+    _paint_box(painter, cell, session.review, detection)
     font = painter.font()
     font.setPixelSize(10)
     painter.setFont(font)
     strip = QRectF(cell.left(), cell.bottom() - 13, cell.width(), 13)
-    painter.fillRect(strip, QColor(0, 0, 0, 150))
+    if suggestion:
+        _paint_text(painter, strip, f"{suggestion}?", QColor("#1f5fbf"))
+    else:
+        _paint_text(painter, strip, detection.class_name, QColor(0, 0, 0, 150))
+    badge = QRectF(cell.right() - 18, cell.top() + 3, 15, 15)
+    if detection.status == REJECTED:
+        _paint_text(painter, badge, "✕", QColor("#c4421a"))
+    elif detection.status != UNREVIEWED:
+        _paint_text(painter, badge, "✓", QColor("#00805f"))
+    elif not suggestion and (confidence := session.index.confidence_of(detection)) is not None:
+        _paint_text(painter, QRectF(cell.right() - 30, cell.top(), 30, 13), percent(confidence), QColor(0, 0, 0, 150))
+
+
+def _paint_box(painter: QPainter, cell: QRectF, review: Review, detection: Detection) -> None:
+    box = review.box(detection)
+    scale = cell.height() / CHIP_LENGTHS / (box.longer_side or 1)
+    outline = QRectF(0, 0, scale * box.width, scale * box.length)
+    outline.moveCenter(cell.center())
+    waiting = detection.status == UNREVIEWED
+    colour = style.sigma_colour(review.sigma_deg(detection.row)) if waiting else QColor(style.KEPT_COLOUR)
+    line = (
+        QPen(QColor(style.CANDIDATE_COLOUR), 1, Qt.PenStyle.DashLine) if detection.table == CANDIDATES else QPen(colour)
+    )
+    for pen in (QPen(QColor(0, 0, 0, 110), 2.2), line):
+        painter.setPen(pen)
+        painter.drawRect(outline)
+    if box.front is Front.AHEAD:
+        painter.setPen(QPen(QColor(0, 0, 0, 170), 0.8))
+        painter.setBrush(line.color())
+        painter.drawPolygon(
+            QPolygonF([cell.center() + QPointF(right, -ahead) * scale for right, ahead in arrowhead(box)])
+        )
+        painter.setBrush(Qt.BrushStyle.NoBrush)
+
+
+def _paint_text(painter: QPainter, place: QRectF, text: str, background: QColor) -> None:
+    painter.fillRect(place, background)
     painter.setPen(QColor("white"))
-    name = painter.fontMetrics().elidedText(detection.class_name, Qt.TextElideMode.ElideRight, int(strip.width()))
-    painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, name)
-    if detection.status != UNREVIEWED:
-        rejected = detection.status == REJECTED
-        badge = QRectF(cell.right() - 18, cell.top() + 3, 15, 15)
-        painter.fillRect(badge, QColor("#c4421a" if rejected else "#00805f"))
-        painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, "✕" if rejected else "✓")
+    text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(place.width()))
+    painter.drawText(place, Qt.AlignmentFlag.AlignCenter, text)

@@ -25,7 +25,9 @@ LEGEND = (
     ("X", "reject"),
     ("Q E", "turn 1° (Shift 5°)"),
     ("R", "90°"),
+    ("H", "front"),
     ("C", "class"),
+    ("S", "similar"),
     ("N", "new box"),
     ("Ctrl+Z", "undo"),
     ("+ −", "zoom"),
@@ -63,13 +65,14 @@ class Commands:
         self.bindings: Bindings = {
             "Shift+Q": partial(selection.turn, -5),
             "Shift+E": partial(selection.turn, 5),
+            "Shift+H": partial(selection.turn_front, 90),
             "+": partial(view.zoom, 1 / 1.5),
             "=": partial(view.zoom, 1 / 1.5),
             "-": partial(view.zoom, 1.5),
             "Esc": self.tool.cancel,
         }
         self.accept = self._add(
-            "Accept", "mIconSuccess", partial(self._decide, selection.accept), "A", "Return", "Enter"
+            "Accept", "mIconSuccess", partial(self._decide, lambda: panel().accept()), "A", "Return", "Enter"
         )
         self.reject = self._add(
             "Reject", "mIconDelete", partial(self._decide, selection.reject), "X", "Del", "Backspace"
@@ -77,6 +80,13 @@ class Commands:
         self.turn_left = self._add("Turn left by 1°", "", partial(selection.turn, -1), "Q")
         self.turn_right = self._add("Turn right by 1°", "", partial(selection.turn, 1), "E")
         self.quarter_turn = self._add("Quarter turn", "", partial(selection.turn, 90), "R")
+        self.turn_front = self._add(
+            "Give the box a front, or turn that round; with Shift, by a quarter",
+            "",
+            partial(selection.turn_front, 180),
+            "H",
+        )
+        self.similar = self._add("Show similar boxes", "search", session.show_similar, "S")
         self.choose_class = self._add("Class", "", self._ask_class, "C")
         self.edit = self._add("Select, move, turn and resize boxes", "mActionMoveFeature", self._edit, "V")
         self.draw = self._add(
@@ -90,7 +100,8 @@ class Commands:
         )
         self.undo = self._add("Undo", "mActionUndo", partial(self._replay, review.undo), "Ctrl+Z")
         self.redo = self._add("Redo", "mActionRedo", partial(self._replay, review.redo), "Ctrl+Shift+Z", "Ctrl+Y")
-        for action, text in ((self.turn_left, "↺"), (self.turn_right, "↻"), (self.quarter_turn, "90°")):
+        self.turns = {self.turn_left: "↺", self.turn_right: "↻", self.quarter_turn: "90°", self.turn_front: "⇅"}
+        for action, text in self.turns.items():
             action.setText(text)
         for action in (self.edit, self.draw):
             action.setCheckable(True)
@@ -177,7 +188,7 @@ class Commands:
         review = self._session.review
         in_hand = bool(self._session.selection.detections)
         self.accept.setText("Accept" if in_hand else "Start")
-        for action in (self.reject, self.turn_left, self.turn_right, self.quarter_turn):
+        for action in (self.reject, self.similar, *self.turns):
             action.setEnabled(in_hand)
         self.choose_class.setEnabled(in_hand or self.tool.drawing)
         # A lone ampersand would turn the next letter into a shortcut.

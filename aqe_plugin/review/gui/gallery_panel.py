@@ -8,7 +8,6 @@ from qgis.PyQt.QtCore import QEvent, QObject, QSignalBlocker, QSize, Qt
 from qgis.PyQt.QtGui import QHideEvent, QShowEvent
 from qgis.PyQt.QtWidgets import QAbstractItemView, QFrame, QHBoxLayout, QListView, QListWidget, QSizePolicy, QToolButton
 
-from aqe_plugin.aqe_contract.schema import DETECTIONS
 from aqe_plugin.review.core.gallery import Gallery
 from aqe_plugin.review.core.selection import boxes_of
 from aqe_plugin.review.gui.chips import ChipDelegate, Chips
@@ -36,9 +35,7 @@ class GalleryPanel(Panel):
         self.grid.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.grid.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.grid.setMinimumHeight(SMALLEST_CHIP_PX + 20)
-        self.grid.setItemDelegate(
-            ChipDelegate(self.grid, session.review, self.chips, lambda row: self.gallery.page[row])
-        )
+        self.grid.setItemDelegate(ChipDelegate(self.grid, session, self.chips, self.gallery))
         self.grid.viewport().installEventFilter(self)
         self.setFocusProxy(self.grid)
 
@@ -66,6 +63,7 @@ class GalleryPanel(Panel):
             row.addWidget(button)
         for button in (self.accept_page, self.reject_page):
             button.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.bindings["Ctrl+A"] = self.grid.selectAll
         self.column.addWidget(self.grid, 1)
         self.column.addLayout(row)
 
@@ -74,7 +72,11 @@ class GalleryPanel(Panel):
         self.gallery.changed.connect(self._request_chips)
         self.chips.ready.connect(self._show_chips)
         session.queue.listed.connect(self._open)
+        session.queue.counted.connect(self._show_chips)
         session.selection.changed.connect(self._show_selection)
+
+    def accept(self) -> None:
+        self.gallery.accept()
 
     def move_on(self, decided: Detection | None) -> None:
         self.gallery.move_on(decided)
@@ -128,6 +130,7 @@ class GalleryPanel(Panel):
     def _show_chips(self) -> None:
         images = [self.chips.image(detection) for detection in self.gallery.page]
         seen = bool(images) and all(image is not None and not image.isNull() for image in images)
+        seen &= not self.session.queue.loading
         self.accept_page.setEnabled(seen)
         self.reject_page.setEnabled(seen)
         self.grid.viewport().update()
@@ -142,7 +145,7 @@ class GalleryPanel(Panel):
             self._view.look_at(detection)
 
     def _show_selection(self) -> None:
-        fids = {detection.fid for detection in self.session.selection.detections if detection.table == DETECTIONS}
+        fids = {detection.fid for detection in self.session.selection.detections}
         rows = {row for row, detection in enumerate(self.gallery.page[: self.grid.count()]) if detection.fid in fids}
         if rows != {index.row() for index in self.grid.selectedIndexes()}:
             with QSignalBlocker(self.grid):

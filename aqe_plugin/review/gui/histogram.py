@@ -10,7 +10,7 @@ from qgis.PyQt.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from qgis.PyQt.QtWidgets import QWidget
 
 from aqe_plugin.review import style
-from aqe_plugin.review.core.listing import BIN_DEG
+from aqe_plugin.review.core.tally import BIN_DEG
 
 # The last bar also holds everything beyond it.
 LAST_DEG = 15

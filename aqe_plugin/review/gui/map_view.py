@@ -11,7 +11,7 @@ from qgis.PyQt.QtGui import QColor
 
 from aqe_plugin.aqe_contract.schema import ACCEPTED, UNREVIEWED
 from aqe_plugin.review import style
-from aqe_plugin.review.core.ground import Box, Handle, handle_positions
+from aqe_plugin.review.core.ground import Box, Front, Handle, arrowhead, handle_positions
 from aqe_plugin.review.session import Session
 from aqe_plugin.review.store.records import Detection, RunRecord
 
@@ -20,6 +20,7 @@ VIEW_LENGTHS = 3
 VIEW_PIXELS = 80
 WEDGE_REACH = 2.2
 ROOM_FOR_HANDLES_PX = 30
+MOST_OUTLINED = 2000
 SELECTED_COLOUR = "#ff3df2"
 CASING_COLOUR = "#c8000000"
 
@@ -37,6 +38,8 @@ class MapView(QObject):
         self.cell = self._band(kinds.PolygonGeometry, "#ffffff", 2)
         self.wedge = self._band(kinds.PolygonGeometry, "#ffffff", 1)
         self.outline = self._band(kinds.PolygonGeometry, SELECTED_COLOUR, 2)
+        self.arrow = self._band(kinds.PolygonGeometry, "#000000", 1)
+        self.arrow.setFillColor(QColor(SELECTED_COLOUR))
         self.line = self._band(kinds.LineGeometry, SELECTED_COLOUR, 1)
         self.side_handles = self._band(kinds.PointGeometry, "#000000", 1)
         self.turn_handle = self._band(kinds.PointGeometry, "#000000", 1)
@@ -49,6 +52,8 @@ class MapView(QObject):
         canvas.destinationCrsChanged.connect(self.redraw)
         canvas.scaleChanged.connect(self.redraw)
         session.review.about_to_write.connect(self._stop_drawing)
+        session.saver.about_to_save.connect(self._stop_drawing)
+        session.saver.is_map_drawing = canvas.isDrawing
 
     def close(self) -> None:
         self._canvas.destinationCrsChanged.disconnect(self.redraw)
@@ -66,9 +71,9 @@ class MapView(QObject):
 
     def look_at(self, detection: Detection) -> None:
         run = self._session.review.run_of(detection.row)
-        box = self._ground.box(detection.geometry)
+        box = self._session.review.box(detection)
         self._session.rasters.raster(run)
-        side = max(VIEW_LENGTHS * box.length, VIEW_PIXELS * self._session.review.pixel_size(run)) * self._zoom
+        side = max(VIEW_LENGTHS * box.longer_side, VIEW_PIXELS * self._session.review.pixel_size(run)) * self._zoom
         self._show(self._ground.frame(Box.at(box.centre)).square(side))
 
     def look_at_run(self, run: RunRecord) -> None:
@@ -94,9 +99,10 @@ class MapView(QObject):
             self._set(band, None)
         self._set(self.cell, self._session.sweep.cell)
         if (detection := selection.single) is None:
-            self._set(self.outline, QgsGeometry.collectGeometry([each.geometry for each in selection.detections]))
+            shapes = [each.geometry for each in selection.detections[:MOST_OUTLINED]]
+            self._set(self.outline, QgsGeometry.collectGeometry(shapes))
             return
-        box = self._ground.box(detection.geometry)
+        box = self._session.review.box(detection)
         self.preview(box, with_handles=self._editable and self.has_room_for_handles(box))
         sigma_deg = review.sigma_deg(detection.row)
         # σ speaks of the model's box, not of one that the analyst has corrected.
@@ -111,6 +117,7 @@ class MapView(QObject):
         """Outline a box, which need not be on disk yet."""
         self._set(self.wedge, None)
         self._set(self.outline, self._ground.polygon(box))
+        self._set(self.arrow, self._arrow(box) if box.front is Front.AHEAD else None)
         places = handle_positions(self._ground, box)
         stalk = [places[Handle.FRONT], places.pop(Handle.TURN)]
         for band, geometry in (
@@ -137,6 +144,11 @@ class MapView(QObject):
         self._canvas.stopRendering()
         if unfinished:
             self._canvas.refresh()
+
+    def _arrow(self, box: Box) -> QgsGeometry:
+        frame = self._ground.frame(box)
+        corners = [frame.point(right, ahead) for right, ahead in arrowhead(box)]
+        return QgsGeometry.fromPolygonXY([corners])
 
     def _wedge(self, box: Box, sigma_deg: float) -> QgsGeometry:
         """Return ±σ about the long axis, beyond each end of the box so that the object stays clear."""

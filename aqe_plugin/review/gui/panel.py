@@ -33,6 +33,9 @@ class Panel(QWidget):
         self.column.setContentsMargins(0, 4, 0, 0)
         self.column.setSpacing(4)
 
+    def accept(self) -> None:
+        self.session.selection.accept()
+
     def move_on(self, decided: Detection | None) -> None:
         """Bring up what follows the box that was just decided, or the first one if none was in hand."""
         raise NotImplementedError

@@ -7,6 +7,7 @@ from functools import partial
 from qgis.core import QgsGeometry
 from qgis.gui import QgisInterface
 from qgis.PyQt.QtCore import QSize, Qt
+from qgis.PyQt.QtGui import QShowEvent
 from qgis.PyQt.QtWidgets import (
     QAction,
     QHBoxLayout,
@@ -20,12 +21,17 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
+from aqe_plugin.aqe_contract.schema import UNREVIEWED
+from aqe_plugin.review.core.listing import SUGGESTED
 from aqe_plugin.review.gui.chips import Chips
 from aqe_plugin.review.gui.commands import DRAWING_LEGEND, LEGEND, Commands
+from aqe_plugin.review.gui.filter_bar import FilterBar
+from aqe_plugin.review.gui.finish_dialog import FinishDialog
 from aqe_plugin.review.gui.gallery_panel import GalleryPanel
 from aqe_plugin.review.gui.keys import Bindings, Keys
 from aqe_plugin.review.gui.map_view import MapView
 from aqe_plugin.review.gui.progress import Progress
+from aqe_plugin.review.gui.qgis_selection import QgisSelection
 from aqe_plugin.review.gui.queue_panel import QueuePanel
 from aqe_plugin.review.gui.sweep_panel import SweepPanel
 from aqe_plugin.review.session import Session
@@ -41,7 +47,8 @@ class Workbench(QWidget):
         self._iface = iface
         self._canvas = iface.mapCanvas()
         self.view = MapView(session, self._canvas, self)
-        self.queue_panel = QueuePanel(session, iface)
+        self.filters = FilterBar(session, iface)
+        self.queue_panel = QueuePanel(session)
         self.gallery_panel = GalleryPanel(session, self.view)
         self.sweep_panel = SweepPanel(session, iface, self.view)
         self.tabs = QTabWidget(documentMode=True)
@@ -50,6 +57,7 @@ class Workbench(QWidget):
             self.tabs.addTab(panel, title)
         self.commands = Commands(session, self._canvas, self.view, self.tabs.currentWidget, self)
         self.progress = Progress()
+        self.qgis_selection = QgisSelection(session, self)
         self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
 
         top = QHBoxLayout()
@@ -72,12 +80,21 @@ class Workbench(QWidget):
         self.commands.tool.deactivated.connect(partial(self._canvas.removeEventFilter, self.keys))
         self.commands.tool.drawing_changed.connect(self._show_legend)
         self.tabs.currentChanged.connect(self._change_tab)
+        session.similar_shown.connect(self._show_gallery)
         session.queue.moved.connect(self._look_at_box)
         session.sweep.moved.connect(self._look_at_cell)
         session.selection.changed.connect(self._take_map)
         session.queue.counted.connect(self._show_progress)
         session.sweep.counted.connect(self._show_progress)
+        session.describer.changed.connect(self._show_progress)
+        self.filters.chosen.connect(self.setFocus)
+        self.qgis_selection.taken.connect(self._take_keys)
+        self.progress.finish.clicked.connect(lambda: session.attempt(self._finish))
+        self.progress.note.linkActivated.connect(self._sort_by_suggestion)
         self._change_tab()
+
+    def showEvent(self, _: QShowEvent) -> None:
+        self.session.begin_learning()
 
     def begin(self) -> None:
         """Bring up the queue's first box, unless the analyst is already at work."""
@@ -103,6 +120,7 @@ class Workbench(QWidget):
             self._iface.actionPan().trigger()
         self.commands.tool.deleteLater()
         self.view.close()
+        self.qgis_selection.close()
         self.parent().removeEventFilter(self.keys)
         self.hide()
         self.deleteLater()
@@ -124,7 +142,7 @@ class Workbench(QWidget):
     def _toolbar(self) -> QToolBar:
         commands = self.commands
         bar = QToolBar(iconSize=QSize(18, 18))
-        bar.addActions([commands.edit, commands.draw, commands.model_view])
+        bar.addActions([commands.edit, commands.draw, commands.similar, commands.model_view])
         bar.addSeparator()
         bar.addActions([commands.undo, commands.redo])
         return bar
@@ -132,8 +150,8 @@ class Workbench(QWidget):
     def _decision_buttons(self) -> QHBoxLayout:
         commands = self.commands
         row = QHBoxLayout()
-        row.setSpacing(3)
-        turns = [commands.turn_left, commands.turn_right, commands.quarter_turn]
+        row.setSpacing(2)
+        turns = commands.turns
         for action in (commands.accept, commands.reject, *turns, commands.choose_class):
             button = QToolButton(focusPolicy=Qt.FocusPolicy.NoFocus, iconSize=QSize(14, 14))
             button.setDefaultAction(action)
@@ -142,7 +160,7 @@ class Workbench(QWidget):
             button.setToolButtonStyle(styles.ToolButtonTextBesideIcon if has_icon else styles.ToolButtonTextOnly)
             button.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Minimum)
             if action in turns:
-                button.setFixedWidth(self.fontMetrics().horizontalAdvance(action.text()) + 14)
+                button.setFixedWidth(self.fontMetrics().horizontalAdvance(action.text()) + 10)
             row.addWidget(button)
         button.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Minimum)
         return row
@@ -153,6 +171,8 @@ class Workbench(QWidget):
 
     def _change_tab(self) -> None:
         panel = self.tabs.currentWidget()
+        if panel is not self.sweep_panel:
+            panel.column.insertWidget(0, self.filters)
         self._show_legend()
         self.setFocusProxy(panel)
         panel.setFocus()
@@ -168,9 +188,26 @@ class Workbench(QWidget):
         self.legend.setText(f"<small>{'&nbsp;&nbsp; '.join(entries)}</small>")
 
     def _take_map(self) -> None:
-        # While the analyst is editing with QGIS's own tools, the map stays theirs.
-        if self.session.selection.detections and not self.session.layers.detections.isEditable():
+        # While the analyst is editing or selecting with QGIS's own tools, the map stays theirs.
+        is_theirs = self.session.layers.detections.isEditable() or self.qgis_selection.is_in_hand
+        if self.session.selection.detections and not is_theirs:
             self.commands.take_map()
+
+    def _take_keys(self) -> None:
+        if self._canvas.hasFocus():
+            self.setFocus()
+
+    def _show_gallery(self) -> None:
+        self.tabs.setCurrentWidget(self.gallery_panel)
+
+    def _sort_by_suggestion(self) -> None:
+        self.queue.refilter(order=SUGGESTED, status=UNREVIEWED)
+        self._show_gallery()
+
+    def _finish(self) -> None:
+        dialog = FinishDialog(self.session, self.session.prepare_finishing(), self)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.open()
 
     def _look_at_box(self) -> None:
         if detection := self.session.selection.single:
@@ -188,4 +225,4 @@ class Workbench(QWidget):
         if self.tabs.currentWidget() is self.sweep_panel:
             self.progress.show_sweep(self.session.sweep)
         else:
-            self.progress.show_queue(self.queue)
+            self.progress.show_queue(self.queue, self.session.describer)

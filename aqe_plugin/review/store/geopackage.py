@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import sqlite3
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from threading import Event
 
+import numpy as np
 from qgis.core import QgsGeometry
 
 from aqe_plugin.aqe_contract.blobs import wkb_of
@@ -26,6 +27,8 @@ _HEADER = struct.Struct("<2sBBi")
 _ENVELOPE = struct.Struct("<4d")
 _LITTLE_ENDIAN_WITH_ENVELOPE = 0b11
 _EMPTY = 0b10000
+_QUADRILATERAL = np.dtype([("start", "V40"), ("kind", "V13"), ("ring", "<f8", (5, 2))])
+_ONE_RING_OF_FIVE = struct.pack("<BIII", 1, 3, 1, 5)
 _REMEDIES = {
     "locked": "is locked by another program or by unsaved edits. Close or save those, and try again.",
     "readonly": "is read-only. Copy it to a folder that you can write to, and open the copy.",
@@ -59,6 +62,22 @@ def centre(blob: bytes) -> tuple[float, float]:
     """Return the point by which a box belongs to an area."""
     west, east, south, north = envelope(blob)
     return (west + east) / 2, (south + north) / 2
+
+
+def corners_of(blobs: Sequence[bytes | None]) -> np.ndarray:
+    """Return (n, 4, 2): each box's corners, those of the smallest rectangle round another shape, or NaN for none."""
+    whole = (
+        blob if blob and len(blob) == _QUADRILATERAL.itemsize and blob[40:53] == _ONE_RING_OF_FIVE else _squared(blob)
+        for blob in blobs
+    )
+    return np.frombuffer(b"".join(whole), _QUADRILATERAL)["ring"][:, :4].copy()
+
+
+def _squared(blob: bytes | None) -> bytes:
+    rectangle = from_blob(blob).orientedMinimumBoundingBox()[0]
+    shape = np.zeros(1, _QUADRILATERAL)
+    shape["ring"] = np.nan if rectangle.isEmpty() else [(point.x(), point.y()) for point in rectangle.asPolygon()[0]]
+    return shape.tobytes()
 
 
 @cache

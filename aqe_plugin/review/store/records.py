@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +11,8 @@ import numpy as np
 from qgis.core import QgsGeometry
 
 from aqe_plugin.aqe_contract.addresses import file_name, redacted
-from aqe_plugin.aqe_contract.classes import searched_classes
+from aqe_plugin.aqe_contract.classes import class_key, searched_classes
+from aqe_plugin.aqe_contract.confidence import DEFAULT_SCALING
 from aqe_plugin.aqe_contract.schema import BOX_COLUMNS
 from aqe_plugin.review.store.geopackage import from_blob
 
@@ -84,11 +86,16 @@ class RunRecord:
     round_classes: frozenset[str]
     near_square_ratio: float
     error_curve: list[list[float]]
+    scalings: dict[str, tuple[float, float]]
+    imagery_key: int
+    """Differs between runs that saw other pixels."""
 
     @classmethod
     def from_row(cls, row: Row) -> RunRecord:
         card = json.loads(row["card"])
         view = json.loads(row["view"])
+        scalings = ((entry["name"], entry.get("confidence", DEFAULT_SCALING)) for entry in card["classes"])
+        imagery = json.dumps([row["source"], view]).encode()
         return cls(
             number=row["run"],
             source=redacted(row["source"]),
@@ -105,6 +112,8 @@ class RunRecord:
             round_classes=frozenset(entry["name"] for entry in card["classes"] if entry["round"]),
             near_square_ratio=card["near_square_ratio"],
             error_curve=card["error_curve"] or [],
+            scalings={class_key(name): (float(slope), float(offset)) for name, (slope, offset) in scalings},
+            imagery_key=int.from_bytes(hashlib.sha256(imagery).digest()[:8], "little"),
         )
 
     @property
@@ -115,12 +124,13 @@ class RunRecord:
         """A source that is only a file's name stands for that file wherever it lies."""
         return self.source in (other.source, other.file_name) or other.source == self.file_name
 
-    def error_share(self, sigma_deg: float) -> float:
-        """Return the share of boxes with this σ whose angle is over 10° off."""
-        if not self.error_curve:
-            return 0.0
-        sigmas_deg, shares = zip(*self.error_curve)
-        return float(np.interp(sigma_deg, sigmas_deg, shares))
+    def scaling_of(self, class_name: str) -> tuple[float, float]:
+        """Return the slope and offset that take a class's score to its confidence."""
+        return self.scalings.get(class_key(class_name), DEFAULT_SCALING)
+
+    def error_share(self, sigmas_deg: np.ndarray) -> np.ndarray:
+        """Return the share of boxes with each σ whose angle is over 10° off, or NaN for no σ."""
+        return np.interp(sigmas_deg, *zip(*self.error_curve or [(0, 0)])) + 0 * sigmas_deg
 
 
 def without_secrets(run: Row) -> Row:

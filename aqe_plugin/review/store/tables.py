@@ -51,6 +51,9 @@ class Tables:
     def row(self, table: str, fid: int) -> Row | None:
         return next(self.rows(table, fid=fid), None)
 
+    def rows_among(self, table: str, fids: Iterable[int]) -> Iterator[Row]:
+        return self.select(table, is_among(fids))
+
     def near(self, table: str, bounds: QgsRectangle) -> list[Row]:
         return list(self.select(table, *meeting(table, bounds)))
 
@@ -119,6 +122,13 @@ class Tables:
         else:
             self.update(table, row, dict(after.items() - (before or {}).items()))
 
+    def has_original(self, fid: int) -> bool:
+        return fid in self._corrected
+
+    def keep_original(self, values: Row, fid: int) -> None:
+        self.insert(ORIGINALS, values | {"detection": fid})
+        self._corrected.add(fid)
+
     def _is_taken(self, fid: int) -> bool:
         query = "SELECT 1 FROM detections WHERE fid = :fid UNION ALL SELECT 1 FROM candidates WHERE fid = :fid"
         return fid in self._corrected or bool(self.database.execute(query, {"fid": fid}).fetchall())
@@ -138,6 +148,11 @@ class Tables:
                 "max_y = max(max_y, ?) WHERE table_name = ?",
                 [*envelope(edit.after["geom"]), edit.table],
             )
+
+
+def is_among(fids: Iterable[int]) -> str:
+    """Return an SQL condition. The numbers are written out, since they may be more than can be parameters."""
+    return f"fid IN ({', '.join(str(int(fid)) for fid in fids)})"
 
 
 def meeting(table: str, bounds: QgsRectangle) -> tuple[str, list[float]]:

@@ -8,6 +8,7 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QDockWidget
 from review.made_up import Place, Thing
 
+from aqe_plugin.review.core.listing import ANGLE
 from aqe_plugin.review.page import ReviewPage
 
 
@@ -71,10 +72,12 @@ def page(iface, project):
 
 @pytest.fixture
 def start(page):
-    """Open a review, and return its workbench once the queue is listed."""
+    """Open a review, and return its workbench once the queue is listed: by angle, unless `order` is None."""
 
-    def start(path):
+    def start(path, order=ANGLE):
         assert page.open(path)
+        if order:
+            page.workbench.queue.refilter(order=order)
         wait_until(lambda: not page.workbench.queue.loading)
         settle()
         return page.workbench

@@ -14,7 +14,7 @@ def test_one_key_decides_and_moves_on(start, cars, canvas):
     assert set(statuses(cars)) == {"unreviewed"}, "the first key only brings up the first box"
     assert from_blob(rows(cars)[9]["geom"]).centroid().asPoint().distance(canvas.center()) < 0.01
     press("A")
-    assert workbench.progress.count.text() == "1 of 2 reviewed; 9 surer ones left out"
+    assert workbench.progress.count.text() == "1 of these 2 reviewed"
     press("X")
     assert statuses(cars)[8:10] == ["rejected", "accepted"]
     press("Ctrl+Z", "Ctrl+Z", "Ctrl+Shift+Z")
@@ -83,9 +83,9 @@ def test_keys_act_on_the_map_but_leave_qgis_its_own_elsewhere(start, cars, iface
 
 def test_filters_and_the_histograms_handle(start, cars, canvas, place):
     workbench = start(cars)
-    panel = workbench.queue_panel
+    panel = workbench.filters
     queue = workbench.queue
-    histogram = panel.histogram
+    histogram = workbench.queue_panel.histogram
     drag(histogram, QPoint(round(histogram.x_of(9)), 10), QPoint(round(histogram.x_of(7)), 10))
     wait_until(lambda: queue.fids == [10, 9, 8, 7], 5)
     press("Right", "BracketRight")

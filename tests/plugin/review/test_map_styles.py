@@ -87,5 +87,7 @@ def test_the_sample_in_each_style(section, start, iface, detected):
     assert legend(layer)[0] == "Over 90 % sure"
     screenshot("style-confidence")
     section.presentation.click()
-    assert set(legend(layer)) == {box["class"] for box in layer.getFeatures() if box["status"] != "rejected"}
+    assert set(legend(layer)) - {"Front"} == {
+        box["class"] for box in layer.getFeatures() if box["status"] != "rejected"
+    }
     screenshot("style-presentation")

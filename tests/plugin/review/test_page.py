@@ -59,7 +59,7 @@ def test_class_names_stay_text(page, start, place, tmp_path):
     press("Right", "C")
     type_class(workbench, AWKWARD + "2")
     assert rows(path)[1]["class"] == AWKWARD + "2"
-    choose(workbench, workbench.queue_panel.class_name, AWKWARD)
+    choose(workbench, workbench.filters.class_name, AWKWARD)
     assert workbench.queue.fids == [1]
     page.open(tmp_path / "<b>gone.gpkg")
     assert "&lt;b&gt;gone.gpkg" in messages()
@@ -153,7 +153,7 @@ def test_the_first_box_comes_up_even_if_it_is_asked_for_while_listing(page, cars
     assert page.workbench.queue.loading
     page.workbench.tabs.setCurrentIndex(2)
     page.begin()
-    assert wait_until(lambda: page.workbench.session.selection.single, 10).fid == 10
+    assert wait_until(lambda: page.workbench.session.selection.single, 10).fid == 2
 
 
 def test_every_tab_stays_in_sight_in_a_narrow_dock(page, start, place, tmp_path):
