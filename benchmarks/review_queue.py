@@ -1,13 +1,15 @@
-"""How quickly the review workbench answers with 500,000 boxes, in the QGIS desktop.
+"""How quickly the review workbench answers with 20,000 and with 500,000 boxes, in the QGIS desktop.
 
     scripts/test-plugin -s -o python_functions=main benchmarks/review_queue.py
 
 The scene is the sample laid side by side, each copy with the boxes that the engine finds in it. For each action it
 prints the time until its result is there, and the longest pause in which the window could not answer. Beside each is
 the CPU time that went into it (of all threads, and of the window's), which other programs do not lengthen.
-With AQE_WHOLE_MERGE=1 it also merges a second run of all the boxes and undoes that, which takes minutes.
+The engine describes the 20,000 boxes. The 500,000 get made-up features, which take as long to learn from.
+With AQE_BULK=1 it also finishes the rest, merges a second run of all boxes, and undoes both, which takes minutes.
 """
 
+import json
 import math
 import os
 import random
@@ -15,10 +17,13 @@ import resource
 import shutil
 import subprocess
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+import pytest
 from desktop import ENGINE_PYTHON, ROOT, SAMPLE, settle
 from osgeo import gdal
 from qgis.PyQt.QtCore import Qt, QTimer
@@ -27,12 +32,14 @@ from qgis.PyQt.QtWidgets import QDockWidget
 from qgis.utils import iface
 
 from aqe_plugin.aqe_contract.schema import DETECTIONS, RUNS
+from aqe_plugin.review.core.listing import ANGLE, MISTAKES
 from aqe_plugin.review.core.review import Review
+from aqe_plugin.review.describer import cache_folder
 from aqe_plugin.review.page import ReviewPage
 from aqe_plugin.review.store.records import Detection
 from aqe_plugin.review.store.tables import writing
 
-BOXES = 500_000
+MOST_DESCRIBED = 20_000
 FOLDER = ROOT / "build/review_queue"
 
 
@@ -61,9 +68,11 @@ def build(large: Path, small: Path, count: int) -> None:
             }
             tables.insert(DETECTIONS, boxes[index].values() | varied | {"geom": review.blob(geometry)})
             tables.edits.clear()
-        tables.update(RUNS, next(tables.rows(RUNS)), {"source": "scene.vrt"})
+        run = next(tables.rows(RUNS))
+        view = json.dumps(json.loads(run["view"]) | {"checksum": None})
+        tables.update(RUNS, run, {"source": large.with_suffix(".vrt").name, "relative_source": None, "view": view})
     mosaic = gdal.GetDriverByName("VRT").Create(
-        str(large.with_name("scene.vrt")), side * width, side * height, 1, gdal.GDT_UInt16
+        str(large.with_suffix(".vrt")), side * width, side * height, 1, gdal.GDT_UInt16
     )
     mosaic.SetGeoTransform((west, pixel_x, 0, north, 0, pixel_y))
     mosaic.SetProjection(sample.GetProjection())
@@ -107,13 +116,25 @@ def peak_memory_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
 
 
-def main() -> None:
+def make_up_features(session) -> None:
+    session.describer.folder.mkdir(parents=True, exist_ok=True)
+    for number, keys in enumerate(np.array_split(session.index.boxes.keys, 50)):
+        part = np.empty(len(keys), [("key", "<u8"), ("features", "<f2", 320)])
+        part["key"] = keys
+        part["features"] = np.random.default_rng(number).random(part["features"].shape, np.float32)
+        np.save(session.describer.folder / f"made-up-{number}.part.npy", part)
+
+
+@pytest.mark.parametrize("count", [20_000, 500_000])
+def main(count: int, monkeypatch) -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
-    large = FOLDER / "large.gpkg"
+    large = FOLDER / f"{count}.gpkg"
     small = FOLDER / "small.gpkg"
     if not large.exists():
-        build(large, small, BOXES)
+        build(large, small, count)
     path = Path(shutil.copy(large, FOLDER / "reviewed.gpkg"))
+    shutil.rmtree(cache_folder(path.resolve()), ignore_errors=True)
+    monkeypatch.setenv("AQE_PYTHON", str(ENGINE_PYTHON) if count <= MOST_DESCRIBED else "")
     iface.mainWindow().setGeometry(0, 0, 1366, 768)
     page = ReviewPage(iface)
     dock = QDockWidget()
@@ -131,11 +152,37 @@ def main() -> None:
     def is_listed() -> bool:
         return not page.workbench.queue.loading
 
-    print(f"\n{'milliseconds':<34}{'median':>10}{'longest':>10}{'CPU':>10}{'pause':>10}{'CPU':>10}")
+    def has_learnt() -> bool:
+        return not (session.learning.busy or queue.busy)
+
+    def decide_many(start: int, stop: int) -> None:
+        for first, decide in ((start, session.selection.accept), (start + 1, session.selection.reject)):
+            session.selection.select(session.selection.read(queue.fids[first:stop:2]))
+            decide()
+
+    print(f"\n{f'{count:,} boxes; milliseconds':<34}{'median':>10}{'longest':>10}{'CPU':>10}{'pause':>10}{'CPU':>10}")
     measure("open, until the queue is listed", lambda: page.open(path), is_listed)
     workbench = page.workbench
     queue = workbench.queue
-    sweep = workbench.session.sweep
+    session = workbench.session
+    sweep = session.sweep
+    if count <= MOST_DESCRIBED:
+        engine_before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        measure("then until the first features", lambda: None, lambda: session.learning.has_features)
+        measure("then until all of them", lambda: None, lambda: not session.describer.busy and has_learnt())
+        settle(2000)
+        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(engine_before[:2])
+        print(f"The engine described {count / seconds:.0f} boxes a second of CPU time.")
+    else:
+        make_up_features(session)
+        measure("take up cached features", session.learning.update, has_learnt)
+    canvas.freeze(True)  # so that the CPU time is the learning's
+    for start, stop in ((0, 100), (100, 1000)):
+        measure(f"decide {stop - start} at once", partial(decide_many, start, stop), has_learnt)
+        queue.go(stop)
+        measure(f"reject and learn, after {stop:,}", key("X"), has_learnt, 5)
+    measure("save the confidences", session.saver.save)
+    canvas.freeze(False)
     measure("next box", key("Right"), repeats=20)
     drawn = []
     canvas.mapCanvasRefreshed.connect(lambda: drawn.append(True))
@@ -143,8 +190,10 @@ def main() -> None:
     for label, name in (("accept and move on", "A"), ("reject and move on", "X"), ("turn", "E")):
         measure(label, key(name), repeats=20)
     measure("undo", key("Z", Qt.KeyboardModifier.ControlModifier), repeats=20)
-    measure("list all 500,000", lambda: queue.refilter(cut_deg=0), is_listed)
-    measure("list by score", lambda: queue.refilter(by_score=True), is_listed)
+    measure("show similar", key("S"), is_listed)
+    key("1")()
+    measure("list all by angle", lambda: queue.refilter(order=ANGLE, cut_deg=0), is_listed)
+    measure("list all by likely mistakes", lambda: queue.refilter(order=MISTAKES), is_listed)
     corner = workbench.session.layers.detections.extent().scaled(0.2).asWktPolygon()
     measure("list a 25th of the area", lambda: queue.refilter(area_wkt=corner), is_listed)
     measure("open the gallery", key("2"), workbench.gallery_panel.accept_page.isEnabled)
@@ -156,10 +205,16 @@ def main() -> None:
     measure("merge a run of the sample", lambda: page.merge(small), is_listed)
     undo = key("Z", Qt.KeyboardModifier.ControlModifier)
     measure("undo that merge", undo, is_listed)
-    if os.environ.get("AQE_WHOLE_MERGE"):
+    print(f"Peak memory: {peak_memory_mb():.0f} MB.")
+    if os.environ.get("AQE_BULK"):
+        measure("list everywhere", lambda: queue.refilter(area_wkt=None), is_listed)
+        measure("finish the rest", lambda: session.prepare_finishing().finish(0.5), is_listed)
+        measure("undo that", undo, is_listed)
         before_mb = peak_memory_mb()
         measure("merge a run of the whole scene", lambda: page.merge(large), is_listed)
         measure("undo that merge", undo, is_listed)
         measure("redo it", key("Y", Qt.KeyboardModifier.ControlModifier), is_listed)
         print(f"Peak memory went from {before_mb:.0f} MB to {peak_memory_mb():.0f} MB.")
     page.unload()
+    iface.removeDockWidget(dock)
+    iface.newProject(False)
