@@ -113,8 +113,10 @@ class UltralyticsBackend(OnnxBackend):
         second = self._search(np.split(picture, [start], axis)[1], min_score)
         column = (Y, X)[axis]
         second["box"][:, column] += start
-        first = first[first["box"][:, column] < middle + _SEAM_SLACK_PX]
-        second = second[second["box"][:, column] > middle - _SEAM_SLACK_PX]
+        is_before = first["box"][:, column] < middle + _SEAM_SLACK_PX
+        first = first[is_before]
+        is_beyond = second["box"][:, column] > middle - _SEAM_SLACK_PX
+        second = second[is_beyond]
         return np.concatenate([first, second])
 
     def _run(self, picture: Array) -> Array:

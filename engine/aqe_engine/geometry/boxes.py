@@ -107,7 +107,10 @@ def respelt(boxes: Array, quarters: Array) -> Array:
     """Return the same rectangles, each with its theta so many quarter turns further on."""
     result = boxes.copy()
     result[..., THETA] += quarters * (math.pi / 2)
-    result[..., SIDES] = np.where((quarters % 2 == 1)[..., None], boxes[..., SIDES][..., ::-1], boxes[..., SIDES])
+    is_crossed = quarters[..., None] % 2 == 1
+    sides = boxes[..., SIDES]
+    swapped = sides[..., ::-1]
+    result[..., SIDES] = np.where(is_crossed, swapped, sides)
     return result
 
 

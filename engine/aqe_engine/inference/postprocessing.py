@@ -34,7 +34,8 @@ def as_detections(candidates: Array, card: Card) -> Array:
 
 
 def length_px(detections: Array) -> Array:
-    return np.maximum(detections["box"][:, W], detections["box"][:, H])
+    boxes = detections["box"]
+    return np.maximum(boxes[:, W], boxes[:, H])
 
 
 @dataclass(frozen=True)

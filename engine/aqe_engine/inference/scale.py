@@ -96,7 +96,8 @@ def _evidence(found: Array) -> float:
 def _measured(found: Array, card: Card) -> float | None:
     """Return the side of a pixel by the things of a usual length, the surest counting most; None if they are few."""
     usual_m = np.array([_USUAL_LENGTHS_M.get(class_key(name), 0) for name in card.names])
-    found = found[usual_m[found["label"]] > 0]
+    lengths_m = usual_m[found["label"]]
+    found = found[lengths_m > 0]
     if _evidence(found) < _ENOUGH_TO_MEASURE:
         return None
     sides_m = usual_m[found["label"]] / length_px(found)

@@ -77,7 +77,8 @@ class PreviewSink(Sink):
         in_picture = corners(detections["box"]) * grid.scale_to(self._scene) / self._reduction
         # OpenCV counts from the centre of the first pixel.
         points = ((in_picture - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
-        step = np.searchsorted(_SIGMA_STEPS_DEG, np.degrees(detections["sigma_rad"]))
+        sigma_deg = np.degrees(detections["sigma_rad"])
+        step = np.searchsorted(_SIGMA_STEPS_DEG, sigma_deg)
         step[self._is_round[detections["label"]] | np.isnan(detections["sigma_rad"])] = len(_LEGEND) - 1
         cv2.polylines(self._picture, list(points), True, (0, 0, 0), 2, cv2.LINE_AA, _SUBPIXEL_BITS)
         for index, colour in enumerate(_LEGEND.values()):

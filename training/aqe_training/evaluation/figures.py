@@ -1,5 +1,6 @@
 """From matched detections to AP, precision, recall and angle figures. All shares are in percent."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +63,9 @@ class Evaluation:
     @cached_property
     def angled(self) -> Array:
         """The shown outcomes, true or false, of classes that have an angle."""
-        return self.shown[~np.array([each.round for each in self.card.classes])[self.shown["label"]]]
+        has_angle = np.array([not each.round for each in self.card.classes])
+        labels = self.shown["label"]
+        return self.shown[has_angle[labels]]
 
     def curve(self, name: str, field: str = "at50") -> tuple[Array, Array]:
         """Return a class's recall and the best precision at that recall or more, from 0 to 1, at each hit."""
@@ -141,7 +144,10 @@ def _front_figures(shown: Array, sure_front: float) -> dict[str, float]:
     hits = shown[shown["truth_has_front"] & (shown["front"] > 0)]
     if not len(hits):
         return {}
-    is_right = np.cos(hits["box"][:, THETA] - hits["truth"][:, THETA]) > np.cos(np.pi / 4)
+    boxes = hits["box"]
+    truths = hits["truth"]
+    turn = boxes[:, THETA] - truths[:, THETA]
+    is_right = np.cos(turn) > math.cos(math.pi / 4)
     is_given = hits["front"] >= sure_front
     shares = {"front_right_pct": is_right, "heading_given_pct": is_given, "heading_right_pct": is_right[is_given]}
     return {name: 100 * float(flags.mean()) for name, flags in shares.items() if len(flags)}

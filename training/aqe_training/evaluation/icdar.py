@@ -40,7 +40,8 @@ def tally(samples: Sequence[Sample], found: Sequence[Array], min_score: float) -
 
 def _tally_one(sample: Sample, detections: Array) -> Tally:
     """Each label in turn takes the best-scored free box that fits it."""
-    boxes = shapely.polygons(corners(detections["box"][np.argsort(-detections["score"], kind="stable")]))
+    best_first = np.argsort(-detections["score"], kind="stable")
+    boxes = shapely.polygons(corners(detections["box"][best_first]))
     drawn = corners(sample.boxes) if sample.outlines is None else sample.outlines
     labels = shapely.make_valid(shapely.polygons(drawn))
     shared = shapely.area(shapely.intersection(labels[:, None], boxes))

@@ -34,12 +34,15 @@ def worst_mistakes(evaluation: Evaluation) -> dict[str, list[Mistake]]:
     """Return pictures under their headings. They vary in class and image, as one fault tends to repeat itself."""
     false = evaluation.shown[evaluation.shown["at50"] == FALSE]
     missed = evaluation.targets[evaluation.targets["score"] < evaluation.min_score]
-    missed = missed[np.lexsort((-missed["box"][:, 2] * missed["box"][:, 3], missed["score"]))]
+    widths, heights = missed["box"].T[2:4]
+    order = np.lexsort((-widths * heights, missed["score"]))
+    missed = missed[order]
     errors_deg = angle_errors_deg(evaluation.angled)
     turned = evaluation.angled[np.argsort(-errors_deg)[: (errors_deg > GROSS_ERROR_DEG).sum()]]
 
     def wrong(row: Array) -> str:
-        others = evaluation.targets[evaluation.targets["sample"] == row["sample"]]
+        is_same_sample = evaluation.targets["sample"] == row["sample"]
+        others = evaluation.targets[is_same_sample]
         same_object = others["label"][rotated_iou(others["box"], row["box"][None]) > 0.5]
         if not len(same_object):
             return f"score {row['score']:.2f}"
@@ -89,7 +92,9 @@ def _picture(evaluation: Evaluation, row: Array, detail: str) -> Mistake:
 
     def outlines(rows: Array) -> Array:
         """Of the rows of this class that touch the box: enough to see what went wrong, and no clutter."""
-        boxes = rows["box"][(rows["sample"] == row["sample"]) & (rows["label"] == row["label"])]
+        is_same_sample = rows["sample"] == row["sample"]
+        is_same_class = rows["label"] == row["label"]
+        boxes = rows["box"][is_same_sample & is_same_class]
         bounds = envelopes(boxes)
         around = envelopes(box)
         is_near = ((bounds[:, :2] < around[2:]) & (bounds[:, 2:] > around[:2])).all(1)

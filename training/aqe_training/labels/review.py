@@ -59,7 +59,8 @@ def read_review(path: Path, report: Reporter, rasters: Sequence[str] = ()) -> Re
         swept = areas[_is_of(areas, numbers, runs)]
         if not is_here.any() and not len(swept):
             continue
-        near = np.unique(nearby.query(np.concatenate([boxes["geometry"][is_here], swept["geometry"]]))[1])
+        decided = np.concatenate([boxes["geometry"][is_here], swept["geometry"]])
+        near = np.unique(nearby.query(decided)[1])
         scene = open_raster(path, runs[numbers[-1]], rasters)
         local = boxes[near]
         with scene:
@@ -84,8 +85,9 @@ def _is_of(rows: Array, numbers: list[int], runs: dict[int, RecordedRun]) -> Arr
 
 
 def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> ReviewedScene:
-    wrong = boxes[boxes["role"] == WRONG]
-    unknown = boxes[boxes["role"] == UNKNOWN]
+    roles = boxes["role"]
+    wrong = boxes[roles == WRONG]
+    unknown = boxes[roles == UNKNOWN]
     wrong = wrong[shapely.area(wrong["geometry"]) > 0]
     rejected = tuple(Checked(box["geometry"], frozenset([box["name"]])) for box in wrong if box["name"])
     swept = []
@@ -94,7 +96,7 @@ def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> Review
         is_doubt = np.isin(unknown["name"], [*classes, ""])
         swept.append(Checked(area - shapely.union_all(unknown["geometry"][is_doubt]), classes))
     stem = Path(scene.name).stem
-    is_example = boxes["role"] == EXAMPLE
+    is_example = roles == EXAMPLE
     examples, has_front = with_fronts(scene, fitted[is_example], boxes["heading_deg"][is_example])
     whole = Sample(
         name=stem,
@@ -110,4 +112,4 @@ def _reviewed(scene: Scene, boxes: Array, fitted: Array, areas: Array) -> Review
         rejected=rejected,
         has_front=has_front,
     )
-    return ReviewedScene(whole, tuple(swept), fitted[(boxes["role"] == UNKNOWN) & (fitted[:, 2] > 0)])
+    return ReviewedScene(whole, tuple(swept), fitted[(roles == UNKNOWN) & (fitted[:, 2] > 0)])

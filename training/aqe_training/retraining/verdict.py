@@ -83,5 +83,6 @@ def _mistakes(evaluation: Evaluation, names: Sequence[str]) -> int:
     """Count the false boxes that a user would see, and the labels that no shown box hits."""
     keys = set(map(class_key, names))
     labels = [label for label, name in enumerate(evaluation.classes) if class_key(name) in keys]
-    shown = evaluation.shown["at50"][np.isin(evaluation.shown["label"], labels)]
+    is_named = np.isin(evaluation.shown["label"], labels)
+    shown = evaluation.shown["at50"][is_named]
     return int((shown == FALSE).sum() + np.isin(evaluation.targets["label"], labels).sum() - (shown == HIT).sum())
