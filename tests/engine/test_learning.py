@@ -9,6 +9,7 @@ import shapely
 
 import aqe_engine
 from aqe_contract.learning import COMPONENTS, MOST_DECISIONS, Evidence, predict
+from aqe_training.labels.decisions import UNKNOWN, read_decisions
 from support.car_park import CARS, add_boxes, append, execute, on_map, review
 from support.command import fails, succeeds
 from support.places import ROOT, SAMPLE
@@ -69,6 +70,22 @@ def test_drawn_boxes_raise_candidates_like_them_and_those_left_on_checked_ground
     assert learnt[12:48].min() > 0.5
     assert (learnt[48:60] == 0).all()
     assert learnt[60:].max() < 0.08
+
+
+def test_automatic_decisions_are_nobodys_word(tmp_path):
+    path = review(tmp_path / "park.gpkg", CARS, CARS[:10], score=EVEN_SCORE, confidence=0.8)
+    add_boxes(path, on_map(CARS[10:15]), "candidates", score=EVEN_SCORE, confidence=0.2)
+    execute(path, "UPDATE detections SET auto_decision = 'kept'")
+    execute(path, "UPDATE candidates SET auto_decision = 'dropped'")
+    assert succeeds("learn", path, "-o", tmp_path / "learnt.gpkg")["decided"] == 0
+    assert aqe_engine.read_boxes(path)["auto_decision"].tolist() == ["kept"] * 10
+    assert aqe_engine.read_boxes(path, reviewed=True).empty
+    counted = aqe_engine.count(path).set_index("class").loc["small-vehicle"]
+    assert (counted["boxes"], counted["estimate"], counted["basis"]) == (10, 9, "model")
+    assert set(read_decisions(path).boxes["role"]) == {UNKNOWN}
+    aqe_engine.report(path, tmp_path / "report.html")
+    text = " ".join((tmp_path / "report.html").read_text(encoding="utf-8").split())
+    assert "10 of the unreviewed boxes were kept and 5 others were dropped" in text
 
 
 def test_a_box_given_another_class_counts_against_its_first(park):

@@ -1,7 +1,8 @@
-"""The map tool: select a box, drag it or its handles, or draw a new one in three clicks."""
+"""The map tool: select a box, drag it or its handles, or draw a new one."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from qgis.core import QgsPointXY
@@ -16,11 +17,12 @@ from aqe_plugin.review.session import Session
 REACH_PX = 7
 # A double click is not a side, nor a click on the first side a width.
 SHORTEST_SIDE_PX = 2
+SHORTEST_DRAG_PX = 10
 _CURSORS = {None: Qt.CursorShape.ArrowCursor, Handle.BODY: Qt.CursorShape.SizeAllCursor}
 
 
 class Press(NamedTuple):
-    """With no handle under the button, dragging pans the map."""
+    """With no handle under the button, dragging pans the map or, while drawing, draws along an object."""
 
     pixel: QPoint
     handle: Handle | None
@@ -28,7 +30,8 @@ class Press(NamedTuple):
 
 
 class BoxTool(QgsMapTool):
-    drawn = pyqtSignal(object)  # a Box that has no class yet
+    drawn = pyqtSignal(object)  # a Box that has no class yet; from a drag no width, and from a Shift-click no size
+    sketched = pyqtSignal(object)  # the same, while the drag goes on
     drawing_changed = pyqtSignal(bool)
 
     def __init__(self, session: Session, canvas: QgsMapCanvas, view: MapView) -> None:
@@ -62,8 +65,9 @@ class BoxTool(QgsMapTool):
 
     def cancel(self) -> None:
         """Drop the drag or the clicks so far; with none, stop drawing."""
+        is_under_way = bool(self._clicks) or (self.drawing and self._dragging)
         self._let_go()
-        self.set_drawing(bool(self._clicks))
+        self.set_drawing(is_under_way)
 
     def canvasPressEvent(self, event: QgsMapMouseEvent) -> None:
         if event.button() == Qt.MouseButton.LeftButton:
@@ -74,6 +78,8 @@ class BoxTool(QgsMapTool):
             self._dragging |= (event.pos() - press.pixel).manhattanLength() >= QApplication.startDragDistance() / 2
             if self._dragging and press.handle:
                 self._view.preview(self._dragged(press, press.handle, event.pos()), with_handles=True)
+            elif self._dragging and self._is_sketching():
+                self.sketched.emit(self._sketch(press, event.pos()))
             elif self._dragging:
                 self.canvas().panAction(event)
         elif len(self._clicks) == 1:
@@ -98,8 +104,12 @@ class BoxTool(QgsMapTool):
                 self._session.selection.reshape, self._dragged(press, press.handle, event.pos())
             ):
                 self._view.redraw()
+        elif dragged and self._is_sketching():
+            self._end_sketch(press, event.pos())
         elif dragged:
             self.canvas().panActionEnd(event.pos())
+        elif self._is_sketching() and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+            self.drawn.emit(Box.at(self._point(event.pos())))
         elif self.drawing:
             self._click(event.pos())
         elif press.handle in (None, Handle.BODY):
@@ -108,9 +118,24 @@ class BoxTool(QgsMapTool):
             self._session.attempt(self._session.selection.pick, point, reach, self._session.layers.shows_candidates())
 
     def _let_go(self) -> None:
-        if self._press and self._press.handle:
+        if self._press and (self._press.handle or self._is_sketching()):
             self._press = None
             self._dragging = False
+
+    def _is_sketching(self) -> bool:
+        return self.drawing and not self._clicks
+
+    def _sketch(self, press: Press, pixel: QPoint) -> Box:
+        start = self._point(press.pixel)
+        return replace(box_from_clicks(self._ground, start, self._point(pixel), start), width=0.0)
+
+    def _end_sketch(self, press: Press, pixel: QPoint) -> None:
+        """A hand that slips during a click means the click."""
+        if (pixel - press.pixel).manhattanLength() >= SHORTEST_DRAG_PX:
+            self.drawn.emit(self._sketch(press, pixel))
+        else:
+            self._view.redraw()
+            self._click(press.pixel)
 
     def _click(self, pixel: QPoint) -> None:
         point = self._point(pixel)

@@ -12,6 +12,7 @@ from qgis.PyQt.QtGui import QCursor
 from qgis.PyQt.QtWidgets import QAction, QWidget
 
 from aqe_plugin.review.core.ground import Box
+from aqe_plugin.review.core.sketches import completed
 from aqe_plugin.review.gui.box_tool import BoxTool
 from aqe_plugin.review.gui.class_picker import ClassPicker
 from aqe_plugin.review.gui.keys import Bindings
@@ -35,6 +36,8 @@ LEGEND = (
     ("1 2 3", "tabs"),
 )
 DRAWING_LEGEND = (
+    ("Drag", "along the object"),
+    ("Shift+click", "copy a like box"),
     ("Click", "both ends of one side, then the opposite side"),
     ("Esc", "start the box again"),
     ("N", "stop drawing"),
@@ -89,9 +92,7 @@ class Commands:
         self.similar = self._add("Show similar boxes", "search", session.show_similar, "S")
         self.choose_class = self._add("Class", "", self._ask_class, "C")
         self.edit = self._add("Select, move, turn and resize boxes", "mActionMoveFeature", self._edit, "V")
-        self.draw = self._add(
-            "New box: click two corners, then the far side", "mActionRectangle3PointsDistance", self._draw, "N"
-        )
+        self.draw = self._add("Draw new boxes", "mActionRectangle3PointsDistance", self._draw, "N")
         self.model_view = self._add(
             "Show the imagery as the model saw it, or as before",
             "mActionIncreaseBrightness",
@@ -107,6 +108,7 @@ class Commands:
             action.setCheckable(True)
 
         self.tool.drawn.connect(self._name_box)
+        self.tool.sketched.connect(lambda sketch: session.attempt(self._preview, sketch))
         self.picker.chosen.connect(lambda name: session.attempt(self._give_class, name))
         self.picker.closed.connect(self._drop_unnamed)
         tool_signals = (self.tool.activated, self.tool.deactivated, self.tool.drawing_changed)
@@ -155,11 +157,15 @@ class Commands:
     def _name_box(self, box: Box) -> None:
         self._unnamed = box
         if self._drawing_class is None:
-            self._view.preview(box, with_handles=False)
+            self._preview(box)
             self.picker.ask(self._session.classes(), self._last_chosen, QCursor.pos())
         else:
             self._session.attempt(self._give_class, self._drawing_class)
             self._drop_unnamed()
+
+    def _preview(self, sketch: Box) -> None:
+        if sketch.length:
+            self._view.preview(completed(self._session.index, sketch, self._drawing_class), with_handles=False)
 
     def _drop_unnamed(self) -> None:
         self._unnamed = None
@@ -173,6 +179,7 @@ class Commands:
         self._drawing_class = name
         self._last_chosen = name
         if box := self._unnamed:
+            box = completed(self._session.index, box, name)
             self._session.selection.add(box, name, self._session.rasters.run_at(box.centre))
         else:
             self._session.selection.reclassify(name)

@@ -2,7 +2,8 @@ import pytest
 from desktop import settle
 from qgis.core import QgsCoordinateReferenceSystem
 from qgis.PyQt.QtCore import QPoint
-from review.analyst import click_map, drag, pixel, press, rows, statuses, type_class
+from qgis.PyQt.QtTest import QTest
+from review.analyst import LEFT, MODIFIERS, click_map, drag, messages, pixel, press, rows, statuses, type_class
 from review.made_up import Place, Thing
 
 from aqe_plugin.review.store.geopackage import from_blob
@@ -60,6 +61,29 @@ def test_labelling_an_empty_review(start, tmp_path, canvas, crs):
     layer = workbench.session.layers.detections
     assert (layer.featureCount(), layer.crs().isValid()) == (2, bool(crs))
     assert len(list(layer.getFeatures(place.square(-15, 2, 2).boundingBox()))) == 1
+
+
+def test_a_drag_or_a_shift_click_draws_a_box_after_a_like_one(start, cars, place, canvas):
+    workbench = start(cars)
+    canvas.setExtent(place.square(0, 0, 60).boundingBox())
+
+    def shift_click(east, north):
+        QTest.mouseClick(canvas.viewport(), LEFT, MODIFIERS["Shift"], pixel(workbench, place.point(east, north)))
+
+    press("N")
+    shift_click(0, -20)
+    type_class(workbench, "shed")
+    assert "no box of “shed” to copy" in messages()
+    canvas.setFocus()
+    press("C")
+    type_class(workbench, "car")
+    drag(canvas.viewport(), pixel(workbench, place.point(-20, 0)), pixel(workbench, place.point(0, 0)))
+    shift_click(10, 20)
+    dragged, copied = rows(cars, where="status = 'added'")
+    assert place.measure(dragged) == pytest.approx((20, 8, 90), abs=0.5), "as slim as the model's cars"
+    assert place.measure(copied) == pytest.approx(place.measure(dragged), abs=0.02)
+    assert from_blob(dragged["geom"]).centroid().asPoint().distance(place.point(-10, 0)) < 0.3
+    assert from_blob(copied["geom"]).centroid().asPoint().distance(place.point(10, 20)) < 0.3
 
 
 def test_escape_drops_a_half_drawn_box(start, cars):
