@@ -25,9 +25,9 @@ class Mistakes(NamedTuple):
 
 
 def expected_mistakes(confidences: Array, turned_chances: Array, is_shown: Array) -> Mistakes:
-    shown = confidences[is_shown]
-    turned = shown * turned_chances[is_shown]
-    return Mistakes(*(float(each.sum(dtype=float)) for each in (1 - shown, confidences[~is_shown], turned)))
+    shown = confidences * is_shown
+    chances = (is_shown - shown, confidences - shown, shown * turned_chances)
+    return Mistakes(*(float(each.sum()) for each in chances))
 
 
 def mistake_chances(confidences: Array, turned_chances: Array) -> Array:

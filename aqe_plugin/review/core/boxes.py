@@ -67,10 +67,15 @@ class Boxes:
     confidences: Array
     suggestions: Array
     suggestion_chances: Array
+    by_fid: Array = None
+    """The rows in the order of their fids, which `joined` works out."""
 
     @classmethod
     def joined(cls, parts: Sequence[Boxes]) -> Boxes:
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS))
+        """Of boxes with one fid, as a read-only review of format 1 has, only the first is taken."""
+        boxes = cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS))
+        _, by_fid = np.unique(boxes.fids, return_index=True)
+        return replace(boxes, by_fid=by_fid) if len(by_fid) == len(boxes.fids) else cls.joined([boxes.taken(by_fid)])
 
     def taken(self, rows: Array) -> Boxes:
         return Boxes(*(getattr(self, name)[rows] for name in _COLUMNS))
@@ -90,7 +95,7 @@ class Boxes:
         """Return each box's row, or -1."""
         if not len(self.fids):
             return np.full(len(fids), -1)
-        rows = self._by_fid[np.searchsorted(self.fids, fids, sorter=self._by_fid) % len(self.fids)]
+        rows = self.by_fid[np.searchsorted(self.fids, fids, sorter=self.by_fid) % len(self.fids)]
         return np.where(self.fids[rows] == fids, rows, -1)
 
     def centred_in(self, area: Area, rows: Array) -> Array:
@@ -118,12 +123,8 @@ class Boxes:
         boxes = replace(self, **changed)
         return boxes if is_old.all() else Boxes.joined([boxes, fresh.taken(~is_old)])
 
-    @cached_property
-    def _by_fid(self) -> Array:
-        return np.argsort(self.fids, kind="stable")
 
-
-_COLUMNS = [field.name for field in fields(Boxes)]
+_COLUMNS = [field.name for field in fields(Boxes) if field.name != "by_fid"]
 
 
 def boxes_from(

@@ -56,7 +56,9 @@ class Embeddings:
 
     def _grow(self, count: int) -> None:
         if more := count - len(self.keys):
-            self.values = np.pad(self.values, ((0, more), (0, 0)))
+            values = np.zeros((count, COMPONENTS), np.float32)
+            values[:-more] = self.values
+            self.values = values
             self.keys = np.pad(self.keys, (0, more))
 
     def _list_parts(self) -> None:

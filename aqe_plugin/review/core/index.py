@@ -96,7 +96,7 @@ class BoxIndex(QObject):
             return None
         self._touched = set()
         parts = [boxes_from(self.review, self.classes, table, found[table], first_classes) for table in _TABLES]
-        self.boxes = self.boxes.updated(fids, _each_once(parts))
+        self.boxes = self.boxes.updated(fids, Boxes.joined(parts))
         rows = self.boxes.rows_of(fids)
         return rows[rows >= 0]
 
@@ -114,10 +114,4 @@ def _read_all(review: Review, classes: ClassLabels, stop: Event) -> Boxes:
             if len(found["fid"]) < _BOXES_A_READ or stop.is_set():
                 break
             last_fid = int(found["fid"][-1])
-    return _each_once(parts)
-
-
-def _each_once(parts: list[Boxes]) -> Boxes:
-    """In a read-only review of the first release a candidate may have a detection's fid, and is then left out."""
-    boxes = Boxes.joined(parts)
-    return boxes.taken(np.unique(boxes.fids, return_index=True)[1])
+    return Boxes.joined(parts)

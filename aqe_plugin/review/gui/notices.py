@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from qgis.core import Qgis
 from qgis.gui import QgsMapCanvas, QgsMessageBar
+from qgis.PyQt import sip
 from qgis.PyQt.QtCore import QObject, Qt, QTimer
 from qgis.PyQt.QtWidgets import QProgressDialog, QPushButton
 
@@ -85,7 +86,8 @@ def wait_in_dialog(canvas: QgsMapCanvas, label: str, job: Callable[[Event], Resu
             cancelled = not dialog.exec()
             stop.set()
             wait([future])
-            dialog.deleteLater()
+            # Left to the garbage collector, its timer could still fire into a lambda that has been cleared.
+            sip.delete(dialog)
             canvas.freeze(False)
             canvas.refresh()
             if cancelled and future.exception():

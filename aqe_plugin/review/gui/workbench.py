@@ -85,7 +85,7 @@ class Workbench(QWidget):
         session.sweep.moved.connect(self._look_at_cell)
         session.selection.changed.connect(self._take_map)
         session.queue.counted.connect(self._show_progress)
-        session.sweep.counted.connect(self._show_progress)
+        session.sweep.counted.connect(self._show_sweep_progress)
         session.describer.changed.connect(self._show_progress)
         self.filters.chosen.connect(self.setFocus)
         self.qgis_selection.taken.connect(self._take_keys)
@@ -221,8 +221,11 @@ class Workbench(QWidget):
             self.commands.take_map()
             self.view.look_at_cell()
 
-    def _show_progress(self) -> None:
+    def _show_sweep_progress(self) -> None:
         if self.tabs.currentWidget() is self.sweep_panel:
             self.progress.show_sweep(self.session.sweep)
-        else:
+
+    def _show_progress(self) -> None:
+        self._show_sweep_progress()
+        if self.tabs.currentWidget() is not self.sweep_panel:
             self.progress.show_queue(self.queue, self.session.describer)
