@@ -138,10 +138,10 @@ class Session(QObject):
 
     def close(self) -> None:
         self.review.forget_history()
-        del FINISH_WRITING[self.review.path]
-        self.describer.close()
+        FINISH_WRITING.pop(self.review.path, None)
         self.saver.close()
         self.learning.close()
+        self.describer.close()
         self.queue.close()
         self.index.close()
         self.sweep.close()

@@ -151,7 +151,7 @@ def boxes_from(
         own = (runs == number) & (labels == label)
         if review.is_round(name):
             sigmas_deg[own] = np.nan
-        turned_chances[own] = np.nan_to_num(run.error_share(sigmas_deg[own]))
+        turned_chances[own] = run.error_share(sigmas_deg[own])
         priors[own] = np.nan_to_num(confidence(columns["score"][own].clip(0, 1), *run.scaling_of(name)), nan=0.5)
         seeds[own] = run.imagery_key
 

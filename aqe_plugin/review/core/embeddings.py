@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 
@@ -23,9 +24,11 @@ class Embeddings:
         self._part_keys: dict[Path, Array] = {}
         self._sorted_keys = np.zeros(0, np.uint64)
         self._places = np.zeros(0, np.int64)
+        self._projection: Projection | None
+        self._fitted_on: int
         self._forget()
 
-    def update(self, keys: Array) -> Array:
+    def update(self, keys: Array, stop: Event) -> Array:
         """Take up what the cache holds of these boxes, and return the rows whose embedding is new."""
         self._list_parts()
         self._grow(len(keys))
@@ -40,8 +43,10 @@ class Embeddings:
             self._projection = Projection(np.concatenate([some for _, some in self._features(keys, evenly(found))]))
             self._fitted_on = len(found)
         for rows, features in self._features(keys, found):
+            if stop.is_set():
+                break
             self.values[rows] = self._projection.embed(features)
-        self.keys[found] = keys[found]
+            self.keys[rows] = keys[rows]
         return found
 
     @property
@@ -51,7 +56,7 @@ class Embeddings:
     def _forget(self) -> None:
         self.values = np.zeros((0, COMPONENTS), np.float32)
         self.keys = np.zeros(0, np.uint64)
-        self._projection: Projection | None = None
+        self._projection = None
         self._fitted_on = 0
 
     def _grow(self, count: int) -> None:

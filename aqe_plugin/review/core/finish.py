@@ -17,6 +17,7 @@ from aqe_plugin.aqe_contract.schema import CANDIDATES, DETECTIONS, DROPPED, KEPT
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.boxes import Array
 from aqe_plugin.review.core.merge import is_same_class, is_same_object
+from aqe_plugin.review.core.outcomes import CheckedGround
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.tally import Tally
 from aqe_plugin.review.store import columns, queries
@@ -40,7 +41,8 @@ class Finishing:
     """For the undecided boxes of a class, or of all, in a tally's area.
 
     Two kinds are spared: one with a note would lose it as a candidate, and one that looks like another class is no
-    false box, though its confidence says so.
+    false box, though its confidence says so. And nothing changes layers on checked ground, where what is shown and
+    what is not both pass for the analyst's word.
     """
 
     def __init__(self, review: Review, tally: Tally, class_name: str | None) -> None:
@@ -50,6 +52,9 @@ class Finishing:
             has_note = np.isin(tally.boxes.fids, list(queries.annotated(tables)))
         self._rows = np.flatnonzero(tally.having(class_name, None) & tally.boxes.is_open)
         self._is_shown = ~tally.boxes.is_candidate[self._rows]
+        checked = CheckedGround()
+        checked.read(review)
+        self._is_checked = checked.holds(tally.boxes, tally.classes)[self._rows]
         self._is_spared = (has_note | (tally.boxes.suggestions != NO_CLASS))[self._rows]
         self.spared = int(self._is_spared.sum())
         self.count = len(self._rows) - self.spared
@@ -81,7 +86,7 @@ class Finishing:
 
     def _is_kept(self, least_confidence: float) -> Array:
         is_sure = self._boxes.confidences[self._rows] >= np.float32(least_confidence)
-        return np.where(self._is_spared, self._is_shown, is_sure)
+        return np.where(self._is_spared | self._is_checked, self._is_shown, is_sure)
 
     def _forecast(self, is_shown: Array) -> Forecast:
         mistakes = expected_mistakes(

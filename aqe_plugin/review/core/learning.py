@@ -94,6 +94,8 @@ class Learning(QObject):
         self.update()
 
     def _prepare(self) -> Callable[[Event], tuple[Update, Array]]:
+        if self.index.boxes is None:
+            raise RuntimeError("Learning is cancelled whenever the boxes are read again.")
         self._learner.are_areas_stale |= self._are_areas_stale
         self._are_areas_stale = False
         return partial(self._work, self._learner, self.index.boxes, self._asked_keys)
@@ -138,7 +140,7 @@ class _Learner:
             self._checked.read(self._review)
             self.are_areas_stale = False
         try:
-            renewed = self._embeddings.update(boxes.keys)
+            renewed = self._embeddings.update(boxes.keys, stop)
         except OSError as error:
             raise Refusal(f"The cache of features cannot be read ({error}), so nothing is being learnt.") from error
         outcomes, is_ruled_out = outcomes_of(boxes, self._checked.holds(boxes, self._classes))

@@ -150,8 +150,9 @@ def in_order(
 
 def _by_mistakes(boxes: Boxes, evidence: Evidence | None, rows: Array, ahead: Array) -> Array:
     """Boxes that the analyst has decided come last."""
-    chances = mistake_chances(boxes.confidences[rows], boxes.turned_chances[rows]) - ~boxes.is_open[rows]
-    order = np.argsort(-chances, kind="stable")
+    is_open = boxes.is_open[rows]
+    chances = mistake_chances(boxes.confidences[rows], boxes.turned_chances[rows]) * is_open
+    order = np.argsort(np.where(is_open, -chances, 1), kind="stable")
     rows = rows[order]
     if evidence is None:
         return rows

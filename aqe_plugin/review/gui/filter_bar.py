@@ -16,7 +16,7 @@ from aqe_plugin.review.gui.panel import ALL, MAP_VIEW, AreaChoice
 from aqe_plugin.review.session import Session
 from aqe_plugin.widgets import row
 
-_STATUSES = {
+_STATUSES: dict[str | None, str] = {
     **{status: status.capitalize() for status in STATUSES},
     CANDIDATES: "Candidates",
     KEPT: "Kept by confidence",

@@ -129,8 +129,9 @@ class RunRecord:
         return self.scalings.get(class_key(class_name), DEFAULT_SCALING)
 
     def error_share(self, sigmas_deg: np.ndarray) -> np.ndarray:
-        """Return the share of boxes with each σ whose angle is over 10° off, or NaN for no σ."""
-        return np.interp(sigmas_deg, *zip(*self.error_curve or [(0, 0)])) + 0 * sigmas_deg
+        """Return the share of boxes with each σ whose angle is over 10° off. With no σ it is 0."""
+        curve_deg, shares = np.transpose(self.error_curve or [[0.0, 0.0]])
+        return np.where(np.isnan(sigmas_deg), 0, np.interp(sigmas_deg, curve_deg, shares))
 
 
 def without_secrets(run: Row) -> Row:

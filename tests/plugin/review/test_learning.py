@@ -12,6 +12,7 @@ from review.made_up import Place, Thing
 
 from aqe_plugin.aqe_contract.feature_cache import part_paths, read_part
 from aqe_plugin.layer_files import saved
+from aqe_plugin.review.core import decisions
 from aqe_plugin.review.describer import cache_folder
 
 CAR = "small-vehicle"
@@ -63,7 +64,7 @@ def decide(workbench, action, *fids):
     rest(workbench)
 
 
-def test_keys_teach_the_queue_and_finishing_keeps_what_is_real(start, park, aqe):
+def test_keys_teach_the_queue_and_finishing_keeps_what_is_real(start, park):
     before = contents(park)
     workbench = start(park, order=None)
     session = workbench.session
@@ -93,8 +94,6 @@ def test_keys_teach_the_queue_and_finishing_keeps_what_is_real(start, park, aqe)
     wait_until(lambda: not session.saver.busy)
     learnt = confidences(park)
     assert all((learnt[fid] > 0.5) == (fid in REAL) for fid in learnt.keys() - set(decided))
-    aqe("learn", park, "-o", park.with_name("shell.gpkg"))
-    assert confidences(park.with_name("shell.gpkg")) == pytest.approx(learnt, abs=0.02)
 
     unfinished = contents(park)
     click(workbench.progress.finish)
@@ -149,6 +148,21 @@ def test_like_boxes_fill_the_gallery_and_a_few_of_a_new_class_sort_the_rest(star
     assert [gallery.gallery.suggestion_at(place) for place in range(10)] == ["van"] * 9 + [None]
     press("Space")
     assert {row["fid"] for row in rows(park, where="class = 'van' AND status = 'corrected'")} == set(VANS)
+
+
+def test_checked_ground_and_duplicates_teach_as_they_do_in_the_shell(start, park, aqe):
+    workbench = start(park, order=None)
+    review = workbench.session.review
+    (faint_car,) = review.detections([FAINT_CARS[0]])
+    workbench.session.selection.add(review.box(faint_car), CAR, review.latest_run)
+    with review.change("check cell") as tables:
+        decisions.check(tables, review, Place().square(-63, -65, 40), frozenset([CAR]), review.latest_run)
+    rest(workbench)
+    saved(park)
+    learnt = confidences(park)
+    assert [fid for fid, confidence in learnt.items() if confidence == 0] == [FAINT_CARS[0], *FAINT_FALSE[:3]]
+    aqe("learn", park, "-o", park.with_name("shell.gpkg"))
+    assert confidences(park.with_name("shell.gpkg")) == pytest.approx(learnt, abs=0.02)
 
 
 def test_the_cache_serves_again_and_gives_way_to_another_engines_features(start, page, park):

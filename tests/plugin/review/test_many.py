@@ -8,7 +8,9 @@ from review.analyst import LEFT, MODIFIERS, PLAIN, choose, contents, execute, pr
 from review.made_up import Thing
 
 from aqe_plugin.review.core import review
+from aqe_plugin.review.store.geopackage import to_blob
 from aqe_plugin.review.store.queries import has_decisions, labelled_classes
+from aqe_plugin.review.store.tables import writing
 
 
 def initials(path):
@@ -123,3 +125,11 @@ def test_finishing_keeps_to_the_chosen_class_and_can_be_done_again(start, doubtf
     assert placed(doubtful)["detections"] == {1: "kept", 3: None, 4: None, 5: "kept"}
     finish(workbench, 0.15)
     assert placed(doubtful)["candidates"] == {6: None, 7: "dropped"}
+
+
+def test_finishing_moves_nothing_on_checked_ground(start, doubtful, place):
+    with writing(doubtful) as tables:
+        ground = to_blob(place.square(10, 15, 40), 32631)
+        tables.insert("checked_areas", {"geom": ground, "classes": '["car"]', "run": 1})
+    assert finish(start(doubtful, order=None)) == (1, 0)
+    assert placed(doubtful)["detections"] == {1: "kept", 2: "kept", 3: None}
