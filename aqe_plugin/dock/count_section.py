@@ -119,8 +119,9 @@ class CountSection(QWidget):
             self._count_later()
 
     def _follow_learning(self) -> None:
-        """A count that is due saves the confidences itself."""
-        if not self.is_stale or self.panel.task is not None:
+        """A count that is due saves the confidences itself, and none is redone for each batch of described boxes."""
+        is_due = self.is_stale and self.panel.task is None
+        if not is_due and not (self._session and self._session.describer.share is not None):
             self._count_later()
 
     def _count_later(self) -> None:

@@ -14,6 +14,7 @@ from review.analyst import click_map, messages, pixel, press, type_class
 
 from aqe_plugin.count_layer import find_count_layer
 from aqe_plugin.review.core.ground import Box
+from aqe_plugin.review.session import Session
 from aqe_plugin.shapes import reprojected
 
 
@@ -45,6 +46,9 @@ def counts(dock, sample, zones, monkeypatch):
 
 
 def counted(counts):
+    """Wait for the count that holds all that the review learns, which follows any made before."""
+    session = counts.window().findChild(Session)
+    wait_until(lambda: not (session.describer.busy or session.saver.busy))
     wait_until(lambda: not counts.is_stale or counts.panel.error.text())
     finish(counts.panel)
     return {row["zone"]: row for row in counts.table.rows}
