@@ -12,6 +12,7 @@ from qgis.core import (
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingOutputNumber,
+    QgsProcessingParameterBoolean,
     QgsProcessingParameterDateTime,
     QgsProcessingParameterExtent,
     QgsProcessingParameterFeatureSource,
@@ -131,6 +132,7 @@ class Detect(EngineAlgorithm):
         )
         self.addParameter(min_score)
         self.addParameter(QgsProcessingParameterNumber("GSD", "Resolution in metres", number, None, True, 0))
+        self.addParameter(QgsProcessingParameterBoolean("SECOND_LOOK", "Take a second look, and find fronts", True))
         self.add_device_parameter()
         self.add_float32_parameter()
         self.add_overwrite_parameter()
@@ -152,6 +154,7 @@ class Detect(EngineAlgorithm):
             *(*self._input.options, *self._input.area_arguments, "-o", self._output, *date),
             *filter_arguments(min_score, self.parameterAsString(values, "CLASSES", context)),
             *self.model_arguments(values, context),
+            "--second-look" if self.parameterAsBoolean(values, "SECOND_LOOK", context) else "--no-second-look",
             *self.device_arguments(values, context),
             *overwrite,
         ]

@@ -8,5 +8,5 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 from aqe_engine.api import compare, count, detect, learn, read_boxes, report
 from aqe_engine.errors import AqeError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["AqeError", "compare", "count", "detect", "learn", "read_boxes", "report"]

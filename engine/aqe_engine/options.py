@@ -32,6 +32,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     tile_size: int = TILE_PX
     thorough: bool = False
     size_limits: bool = True
+    second_look: bool = True
     date: str | None = None
 
     def __post_init__(self) -> None:

@@ -63,6 +63,14 @@ def test_every_object_is_found_once_in_every_layout_across_seams(layout, tmp_pat
     assert list(map(float, scores)) == approx([0.8] * len(centres), abs=0.001)
 
 
+def test_dark_ground_reaches_the_model_as_it_is(tmp_path):
+    add(tmp_path)
+    pixels = sea(256, 256, [(100, 100)])
+    pixels[pixels == 100] = 15
+    pixels[:64] = np.random.default_rng(0).integers(0, 90, (64, 256, 1))  # so that the bytes need no stretch
+    assert list(map(float, search(tmp_path, pixels)[2])) == approx([0.8], abs=0.001)
+
+
 def test_a_fixed_graph_can_search_an_enlarged_tile(tmp_path):
     add(tmp_path)
     pixels = sea(320, 320, [])

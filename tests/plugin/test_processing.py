@@ -127,11 +127,13 @@ def test_overwrite_spares_a_file_that_is_in_the_project(review, project, home):
         processing.run("aqe:detect", {"INPUT": str(SAMPLE), "OUTPUT": review, "OVERWRITE": True})
 
 
-def test_the_device_and_float32_reach_the_engine(home):
-    values = {"INPUT": str(SAMPLE), "DEVICE": 1, "FLOAT32": True, "OUTPUT": str(home / "boxes.gpkg")}
+def test_the_device_float32_and_the_second_look_reach_the_engine(home):
+    choices = {"DEVICE": 1, "FLOAT32": True, "SECOND_LOOK": False}
+    values = {"INPUT": str(SAMPLE), **choices, "OUTPUT": str(home / "boxes.gpkg")}
     settings = last_settings(processing.run("aqe:detect", values)["OUTPUT"])
     assert settings["device"] == "cpu"
     assert settings["precision"] == "float32"
+    assert settings["second_look"] is False
 
 
 def test_cancel_stops_the_engine(home, tmp_path):

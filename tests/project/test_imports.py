@@ -26,8 +26,8 @@ TRAINING_LAYERS = [
     {"export", "evaluation"},
     {"crops", "fitting", "quantisation"},
     {"losses", "output"},
-    {"training", "paper"},  # training takes the paper's objectives, and the paper's ablation trains
-    {"retraining"},
+    {"training", "paper", "second_look"},  # training takes their objectives, and the ablation trains
+    {"retraining", "bundled"},
     {"cli"},
 ]
 

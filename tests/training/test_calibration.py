@@ -1,12 +1,14 @@
 """A card's calibration, fitted to detections whose errors are known."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import shapely
 from msgspec.structs import replace
 
 from aqe_engine.geometry.boxes import DETECTION
-from aqe_engine.models.card import Card, ObjectClass
+from aqe_engine.models.card import Card, Look, ObjectClass
 from aqe_training.evaluation import score
 from aqe_training.evaluation.calibration import calibrated
 from aqe_training.sample import Checked, Sample
@@ -59,3 +61,28 @@ def test_too_little_data_changes_the_scores_alone():
 def test_a_head_without_sigma_keeps_its_scale_and_curve():
     card = calibrated(CARD, evaluation(500, overstated=np.nan))
     assert (card.sigma_scale, card.error_curve) == (CARD.sigma_scale, CARD.error_curve)
+
+
+def graded(count=4000):
+    """Boxes are true from a score of 0.4. A front is right as often as its chance says."""
+    random = np.random.default_rng(0)
+    measured = evaluation(count)
+    outcomes = measured.outcomes.copy()
+    outcomes["score"] = np.linspace(0.9, 0.1, count)
+    outcomes["at30"] = outcomes["at50"] = outcomes["score"] >= 0.4
+    outcomes["truth_has_front"] = outcomes["at50"]
+    outcomes["front"] = random.uniform(0.5, 1, count)
+    outcomes["box"][:, 4] = np.pi * (random.random(count) > outcomes["front"])
+    return dataclasses.replace(measured, outcomes=outcomes, targets=measured.targets[outcomes["at50"] == 1])
+
+
+def test_a_second_looks_scores_are_raised_so_that_the_default_cut_is_the_best():
+    card = calibrated(replace(CARD, second_look=Look(("car",))), graded())
+    assert 0.4**card.second_look.power == pytest.approx(0.3, abs=0.005)
+    assert card.scores["f1"] > 99.5 > calibrated(CARD, graded()).scores["f1"]
+
+
+def test_headings_are_given_from_the_chance_at_which_they_are_nearly_all_right():
+    card = calibrated(CARD, graded())
+    assert card.sure_front == pytest.approx(0.95, abs=0.035)
+    assert card.scores["heading_right_pct"] >= 97.5

@@ -46,7 +46,7 @@ def whole_objects(batch):
 )
 def test_labels_line_up_with_their_pixels_under_every_turn_flip_and_scale(samples, changes):
     crops = Crops(samples, CARD, replace(PLAIN, **changes), CPU)
-    objects = [each for step in range(2) for each in whole_objects(crops.batch(step))]
+    objects = [each for step in range(3) for each in whole_objects(crops.batch(step))]
     assert len(objects) > 10
     rows, columns = np.indices((128, 128)) + 0.5
     shifts = []
@@ -63,7 +63,8 @@ def test_labels_line_up_with_their_pixels_under_every_turn_flip_and_scale(sample
 
 def test_exact_crops_hold_only_the_sources_own_values(samples):
     pixels = Crops(samples, CARD, replace(PLAIN, exact_share=1.0), CPU).batch(0).pixels
-    assert (pixels - pixels.round()).abs().max() < 0.05
+    colours = {(0, 0, 0), *(tuple(each) for sample in samples for each in sample.pixels().reshape(-1, 3).tolist())}
+    assert set(map(tuple, pixels.flatten(0, 2).tolist())) <= colours
 
 
 def test_a_round_class_stays_upright_and_a_class_outside_the_card_is_left_out(samples):

@@ -1,6 +1,5 @@
 """`aqe train`, as a user runs it."""
 
-import copy
 import errno
 import hashlib
 import json
@@ -19,9 +18,7 @@ from aqe_engine.cli import main
 from aqe_engine.cli.console import JsonConsole
 from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import load_network
-from aqe_training.config import Config, LossConfig, read_config
-from aqe_training.crops.batch import Batch
-from aqe_training.training import objective_for
+from aqe_training.config import Config, read_config
 from support.command import aqe, fails, succeeds
 from support.places import ROOT
 from support.toy import write_config, write_toy_set
@@ -131,28 +128,6 @@ def test_a_parents_classes_keep_their_weights_by_name(host, command, tmp_path):
     key = next(key for key in old if key.endswith("classes.weight"))
     assert torch.equal(new[key].chunk(2)[0], old[key].chunk(2)[parent.card.names.index("slab")])
     assert load_network(child).code.width == 8
-
-
-def test_a_teacher_changes_what_is_learnt_and_must_be_of_the_students_kind(command):
-    teacher = succeeds(*command("teacher"))["output"]
-    assert weights(succeeds(*command("student", teacher=teacher))["output"]) != weights(teacher)
-    succeeds(*command("with auxiliary", teacher=teacher, loss={"auxiliary": ["regression"]}))
-    assert "dense networks" in fails(*command(teacher=teacher, architecture={"host": "retinanet"}))
-
-
-def test_a_student_is_pulled_to_its_teachers_scores_and_boxes_but_not_to_its_sigma(command):
-    teacher = load_network(open_model(Path(succeeds(*command("teacher"))["output"])))
-    student = copy.deepcopy(teacher)
-    none = torch.zeros(0, dtype=torch.long)
-    for head in student.heads:
-        head.classes.bias.data += torch.tensor([2, -2])
-        head.box.bias.data += 1
-    unchecked = Batch(255 * torch.rand(1, 96, 96, 3), torch.zeros(0, 5), none, none, torch.zeros(1, 12, 12, 2).bool())
-    objective_for(student, LossConfig(), teacher)(unchecked).backward()
-    head = student.heads[0]
-    assert head.classes.bias.grad.sign().tolist() == [1, -1]
-    assert (student.code.take(head.box.bias.grad, "offset", "size", "aspect", "angle") > 0).all()
-    assert student.code.take(head.box.bias.grad, "sigma") == 0
 
 
 @pytest.mark.parametrize("boxes", [0, 1])

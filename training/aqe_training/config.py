@@ -26,6 +26,7 @@ class CropConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exact_share: Share = 0.2
     rotate: bool = True
     recolour: bool = True
+    degrade: bool = True
     memory_gb: Positive = 2.0
 
     def __post_init__(self) -> None:
@@ -67,19 +68,21 @@ class Config(FitConfig, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     parent: str | None = None
     fresh_heads: bool = False
-    teacher: str | None = None
+    keep_detector: bool = False
     classes: tuple[str, ...] = ()
     architecture: Architecture = Architecture()
     imagenet: bool = True
     xi: Share = 0.1
     round_classes: tuple[str, ...] = ("storage-tank", "roundabout")
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    second_look_share: Share = 0.2
+    own_pixels: bool = False
     crops: CropConfig = CropConfig()
     loss: LossConfig = LossConfig()
 
     def __post_init__(self) -> None:
-        if self.fresh_heads and (self.teacher or not self.parent):
-            raise ValueError("`fresh_heads` needs a `parent`, and no `teacher`")
+        if (self.fresh_heads or self.keep_detector) and not self.parent:
+            raise ValueError("`fresh_heads` and `keep_detector` need a `parent`")
 
 
 def read_config(name_or_file: str) -> Config:

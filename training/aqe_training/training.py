@@ -20,7 +20,7 @@ from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
 from aqe_engine.network.paper.retinanet import RetinaNet
 from aqe_engine.network.paper.two_stage import TwoStageDetector
-from aqe_engine.network.weights import build_network, fold_batch_norm, load_network, with_auxiliary_outputs
+from aqe_engine.network.weights import build_network, load_network, with_auxiliary_outputs
 from aqe_engine.options import Options
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
@@ -28,7 +28,7 @@ from aqe_training.config import Config, LossConfig
 from aqe_training.crops.source import Crops
 from aqe_training.evaluation import evaluate
 from aqe_training.evaluation.calibration import MIN_HITS, calibrated
-from aqe_training.fitting.checkpoint import Checkpoint
+from aqe_training.fitting.checkpoint import SUFFIX, Checkpoint
 from aqe_training.fitting.devices import Replica
 from aqe_training.fitting.loop import Fitted, Objective, fit
 from aqe_training.labels.selection import with_only
@@ -41,6 +41,7 @@ from aqe_training.paper.box_losses import AUXILIARY_WIDTHS, box_loss
 from aqe_training.paper.fresh_heads import HeadsObjective, with_angle_head, with_fresh_heads
 from aqe_training.paper.objectives import RetinaObjective, TwoStageObjective
 from aqe_training.sample import LabelSet, Sample, as_searched, measured
+from aqe_training.second_look.fit import fit_second_look, look_of
 
 MIN_BOXES = 5
 
@@ -54,22 +55,25 @@ def train(data: LabelSet, output: Path, config: Config, replica: Replica, report
     samples, held_out = split(data, config.seed)
     samples = measured(samples)
     card = new_card(output.resolve().name, data.classes, samples, config)
-    samples = as_searched(samples, card)
+    samples = samples if config.own_pixels else as_searched(samples, card)
     crops = Crops(samples, card, config.crops, replica.device, config.seed * replica.world_size + replica.rank)
     partial = Path(f"{output.resolve()}.partial")
     report.progress("Preparing", 0, 1)
-    fitted = fit_network(card, crops, config, replica, report, partial)
+    stages = _in_stages(config, card)
+    fitted = fit_network(card, crops, stages, replica, report, partial)
+    checkpoint = Checkpoint(partial / f"second-look-{SUFFIX}", fingerprint(samples, card, stages))
+    look = fit_second_look(fitted, crops, stages, replica, report, checkpoint)
     if replica.rank:
         return None
 
-    crops_seen = fitted.steps * config.crops.batch * replica.world_size
-    fresh = "ImageNet weights" if config.imagenet else "random weights"
-    start = card.parent.name if card.parent else fresh
-    history = f"From {start}: {crops_seen:,} crops of {config.crops.size_px} px, cut from {len(samples):,} images."
+    steps = {"the detector": fitted.steps, "a second look": look.steps if look else 0}
+    history = _history(card, config, {part: count * replica.world_size for part, count in steps.items()}, len(samples))
+    card = replace(card, training=history, second_look=look_of(card, samples) if look else None)
     with staged(output) as folder:
-        model = write_model(fitted.network, replace(card, training=history), folder, samples, report)
+        model = write_model(fitted.network, card, folder, samples, report, second_look=look.network if look else None)
         if held_out:
-            evaluation = evaluate(model, held_out, Options(device=replica.device.type), report)  # type: ignore[arg-type]
+            options = Options(device=replica.device.type, second_look=look is not None)  # type: ignore[arg-type]
+            evaluation = evaluate(model, held_out, options, report)
             source = "its validation data" if data.val else "the data that it was trained on"
             card = replace(calibrated(model.card, evaluation), scored_on=scored_on(evaluation, source))
             write_card(card, folder / CARD)
@@ -81,6 +85,21 @@ def train(data: LabelSet, output: Path, config: Config, replica: Replica, report
         refuse_existing_model(output)  # another run may have taken the name meanwhile
     shutil.rmtree(partial)
     return open_model(output)
+
+
+def _in_stages(config: Config, card: Card) -> Config:
+    """Return the config with the minutes that are the detector's. Only the dense network gets a second look."""
+    if config.keep_detector:
+        return config
+    share = config.second_look_share if card.architecture.host == "dense" and not config.fresh_heads else 0.0
+    return replace(config, second_look_share=share, minutes=config.minutes and config.minutes / (1 + share))
+
+
+def _history(card: Card, config: Config, steps: dict[str, int], images: int) -> str:
+    fresh = "ImageNet weights" if config.imagenet else "random weights"
+    parts = " and ".join(f"{count * config.crops.batch:,} crops for {part}" for part, count in steps.items() if count)
+    start = card.parent.name if card.parent else fresh
+    return f"From {start}: {parts}, each of {config.crops.size_px} px, cut from {images:,} images."
 
 
 def split(data: LabelSet, seed: int) -> tuple[list[Sample], list[Sample]]:
@@ -106,13 +125,15 @@ def fit_network(
     torch.manual_seed(config.seed)
     inherit = with_fresh_heads if config.fresh_heads else _from_parent
     network = inherit(card, find_model(config.parent)) if config.parent else _from_scratch(card, config)
+    if config.keep_detector:
+        return Fitted(network, 0, 0.0, None)
     if auxiliary := sum(AUXILIARY_WIDTHS[name] for name in config.loss.auxiliary):
         network = with_auxiliary_outputs(network, card, auxiliary)
     if config.fresh_heads:
         objective: Objective = HeadsObjective(cast(DenseDetector, network), config.loss, replica.device)
     else:
-        objective = objective_for(network, config.loss, _teacher(config, card, replica))
-    checkpoint = Checkpoint(workspace / "checkpoint.safetensors", fingerprint(crops.samples, card, config))
+        objective = objective_for(network, config.loss)
+    checkpoint = Checkpoint(workspace / SUFFIX, fingerprint(crops.samples, card, config))
     fitted = fit(objective, crops, config, replica, report, checkpoint)
     if auxiliary:
         fitted.network = with_auxiliary_outputs(fitted.network, card, 0)
@@ -131,7 +152,6 @@ def new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config:
         # Its classes come first and in its order, so that on the same data the two models' outputs line up.
         order = {class_key(each): index for index, each in enumerate(parent.card.names)}
         names = sorted(names, key=lambda each: order.get(class_key(each), len(order)))
-    sources = [find_model(source).card for source in (config.parent, config.teacher) if source]
     return Card(
         name=name,
         classes=tuple(
@@ -140,7 +160,7 @@ def new_card(name: str, names: Sequence[str], samples: Sequence[Sample], config:
         architecture=architecture,
         xi=config.xi if architecture.has_sigma else 0.0,
         gsd_m=suited_gsd_m(samples),
-        terms=" ".join(dict.fromkeys(source.terms for source in sources if source.terms)),
+        terms=parent.card.terms if parent else "",
         parent=Parent(parent.card.name, parent.hash) if parent else None,
     )
 
@@ -170,29 +190,13 @@ def _from_parent(card: Card, parent: Model) -> Detector:
     return network
 
 
-def objective_for(network: Detector, config: LossConfig, teacher: Detector | None = None) -> Objective:
+def objective_for(network: Detector, config: LossConfig) -> Objective:
     if isinstance(network, RetinaNet):
         return RetinaObjective(network, config)
     if isinstance(network, TwoStageDetector):
         return TwoStageObjective(network, config)
     dense = cast(DenseDetector, network)
-    return DenseObjective(dense, functools.partial(box_loss, dense.code, config=config), teacher)
-
-
-def _teacher(config: Config, card: Card, replica: Replica) -> Detector | None:
-    if not config.teacher:
-        return None
-    model = find_model(config.teacher)
-    if [*map(class_key, model.card.names)] != [*map(class_key, card.names)]:
-        raise AqeError(
-            f"The teacher {model.card.name} must have the student's classes, in order: {', '.join(card.names)}."
-        )
-    for each in (model.card.architecture, card.architecture):
-        if (each.host, each.angle) != ("dense", "calibrated") or each.corrected or each.added:
-            raise AqeError("A teacher and its student must be dense networks with the calibrated head, not retrained.")
-    teacher = load_network(model)
-    fold_batch_norm(teacher)
-    return teacher.to(replica.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return DenseObjective(dense, functools.partial(box_loss, dense.code, config=config))
 
 
 def fingerprint(samples: Sequence[Sample], *settings: object) -> str:

@@ -4,14 +4,17 @@ import threading
 from functools import lru_cache
 from importlib import resources
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from aqe_engine.backends.candidates import Backend
+from aqe_engine.backends.opinions import LookBackend
 from aqe_engine.devices import cores, require_torch
 from aqe_engine.errors import AqeError
 from aqe_engine.imagery.scene import open_scene
-from aqe_engine.models.folder import Model, damaged, open_model, record_digests
+from aqe_engine.models.card import Look
+from aqe_engine.models.folder import LOOK_GRAPH, LOOK_WEIGHTS, Model, damaged, open_model, record_digests
 from aqe_engine.reporting import Silence
 
 _LEAST_AGREEMENT = 0.9  # the correlation of int8's logits with float32's, which is over 0.98 for a whole file
@@ -25,12 +28,21 @@ def load_backend(model: Model, device: str, precision: str, streams: int) -> Bac
         return _load(model.folder, model.hash, device, precision, streams)
 
 
+def load_second_look(model: Model, device: str) -> LookBackend:
+    """Return this process's backend for the second look of a model that has one."""
+    with _loading:
+        return _load_look(model.folder, model.hash, device)
+
+
 def check_files(model: Model) -> None:
     """Raise if any file of a model is damaged. This needs no torch."""
     model.check_weights()
     for precision in ("float32", "int8"):
         if model.onnx(precision).exists():
             _onnx_backend(model, precision, streams=1)
+    if model.card.second_look:
+        model.check_digest(model.folder / LOOK_WEIGHTS)
+        load_second_look(model, "cpu")
 
 
 @lru_cache(maxsize=1)
@@ -44,6 +56,21 @@ def _load(folder: Path, _hash: str, device: str, precision: str, streams: int) -
 
     model.check_weights()
     return TorchBackend(model, device, half=precision == "auto" and device != "cpu")
+
+
+@lru_cache(maxsize=2)
+def _load_look(folder: Path, _hash: str, device: str) -> LookBackend:
+    model = open_model(folder)
+    classes = len(cast(Look, model.card.second_look).classes)
+    path = folder / (LOOK_GRAPH if device == "cpu" else LOOK_WEIGHTS)
+    model.check_digest(path)
+    if device == "cpu":
+        from aqe_engine.backends.onnx_backend import OnnxLook
+
+        return OnnxLook(path, classes)
+    from aqe_engine.backends.torch_backend import TorchLook
+
+    return TorchLook(path, classes, device)
 
 
 def _onnx_backend(model: Model, precision: str, streams: int) -> Backend:

@@ -8,6 +8,7 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as failures
 
 from aqe_engine.backends.candidates import candidates
+from aqe_engine.backends.opinions import opinions
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.models.folder import damaged
 
@@ -16,11 +17,13 @@ _FAILURES = (
     failures.InvalidArgument,
     failures.InvalidGraph,
     failures.InvalidProtobuf,
+    failures.NoSuchFile,
     failures.NotImplemented,
     failures.RuntimeException,
     UnicodeDecodeError,  # of a message that quotes a garbled name
 )
 _FATAL_ONLY = 4
+_CHIPS_A_BATCH = 64
 
 
 def open_session(
@@ -58,3 +61,22 @@ class OnnxBackend:
             (packed,) = self._session.run(None, {"pixels": pixels, "min_score": np.array(min_score, np.float32)})
         image, anchor, box, sigma_rad, scores = np.split(packed, np.cumsum([1, 2, 5, 1]), axis=1)
         return candidates(image[:, 0], box, scores, sigma_rad[:, 0], anchor)
+
+
+class OnnxLook:
+    """Runs a second look on the calling thread alone."""
+
+    def __init__(self, path: Path, classes: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = _FATAL_ONLY
+        self._classes = classes
+        try:
+            self._session = open_session(path, options)
+        except _FAILURES as error:
+            raise damaged(path) from error
+
+    def __call__(self, chips: Array, sides_px: Array) -> Array:
+        batches = (slice(start, start + _CHIPS_A_BATCH) for start in range(0, len(chips), _CHIPS_A_BATCH))
+        feeds = ({"chips": chips[rows], "sides_px": sides_px[rows].astype(np.float32)} for rows in batches)
+        return opinions(np.concatenate([self._session.run(None, feed)[0] for feed in feeds]), self._classes)

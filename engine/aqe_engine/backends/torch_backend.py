@@ -1,17 +1,22 @@
 """Running a model through torch, which is how a GPU is used."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from aqe_contract import error_codes
 from aqe_engine.backends.candidates import candidates
+from aqe_engine.backends.opinions import opinions
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.models.folder import Model
 from aqe_engine.network.detector import Detector, Prediction
-from aqe_engine.network.weights import fold_batch_norm, load_network
+from aqe_engine.network.second_look import Packed, SecondLook
+from aqe_engine.network.weights import fold_batch_norm, load_network, load_weights
+
+_CHIPS_A_BATCH = 2048
 
 
 class TorchBackend:
@@ -79,6 +84,25 @@ class TorchBackend:
         self._is_half = False
         self._network = self._load()
         return self._predict(batch)
+
+
+class TorchLook:
+    """Runs a second look in float32, which costs a GPU little."""
+
+    def __init__(self, path: Path, classes: int, device: str) -> None:
+        self._classes = classes
+        self._device = device
+        self._network = Packed(load_weights(SecondLook(classes), path)).to(device)
+
+    @torch.inference_mode()
+    def __call__(self, chips: Array, sides_px: Array) -> Array:
+        inputs = torch.from_numpy(chips), torch.from_numpy(sides_px.astype(np.float32))
+        batches = zip(*(each.split(_CHIPS_A_BATCH) for each in inputs), strict=True)
+        try:
+            packed = torch.cat([self._network(*(each.to(self._device) for each in batch)).cpu() for batch in batches])
+        except RuntimeError as error:
+            raise _failure(f"The GPU failed ({error}). Lower --tile-size") from error
+        return opinions(packed.numpy(), self._classes)
 
 
 def _failure(cause_and_remedy: str) -> AqeError:

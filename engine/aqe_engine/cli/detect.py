@@ -47,6 +47,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @_date_option
 @_reading_options
 @click.option("--size-limits/--no-size-limits", default=True, help="Drop boxes of an impossible size for their class.")
+@click.option("--second-look/--no-second-look", default=True, help="Check each box again, and find its front.")
 @click.option("--thorough", is_flag=True, help="Also search flipped and rescaled copies: slower, and more accurate.")
 @device_option
 @precision_option

@@ -18,7 +18,9 @@ _DARK_BYTE = 64  # bytes that reach this are taken as they were meant; stretchin
 _CODINGS: dict[tuple[str, ...], Coding] = {("cyan", "magenta", "yellow", "black"): "cmyk", ("Y", "Cb", "Cr"): "ycbcr"}
 
 
-def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] | None, report: Reporter) -> View:
+def choose_radiometry(
+    dataset: DatasetReader, name: str, bands: tuple[int, ...] | None, report: Reporter, *, lighten: bool = True
+) -> View:
     """Return a view with the bands, the stretch and the trust in the mask that suit a raster."""
     if "complex" in dataset.dtypes[0]:
         raise RasterError(f"{name} holds complex numbers, as radar does. The models need optical imagery.")
@@ -35,7 +37,7 @@ def choose_radiometry(dataset: DatasetReader, name: str, bands: tuple[int, ...] 
         bands = bands or choose_bands(dataset, name, dataset.count - (masked and has_alpha(dataset)), report)
         bands = bands[:1] if has_palette(dataset, bands[0]) else bands
         view = View(bands, masked=masked, coding="negative" if is_negative(dataset) else None)
-    return _with_stretch(replace(view, local_gamma=True), sample_pixels(dataset, view), holds_bytes(dataset))
+    return _with_stretch(replace(view, local_gamma=lighten), sample_pixels(dataset, view), holds_bytes(dataset))
 
 
 def is_alpha_imagery(dataset: DatasetReader) -> bool:
@@ -59,6 +61,7 @@ def _with_stretch(view: View, values: Array, is_bytes: bool) -> View:
     # Open sea or bare sand has next to no range, and stretching it fully would turn noise into objects.
     highs = np.maximum(highs, lows + np.maximum(0.5 * np.abs(highs), 1e-12))
     gamma = round(float(np.interp(np.mean((medians - lows) / (highs - lows)), DARK_MEDIANS, (GAMMA, 1))), 2)
+    gamma = gamma if view.local_gamma else 1.0
     if needs_none and is_balanced and gamma == 1:
         return view
     return replace(view, stretch=tuple(zip(lows.tolist(), highs.tolist(), strict=True)), gamma=gamma)

@@ -252,6 +252,7 @@ def open_scene(
     bands: tuple[int, ...] | None = None,
     gsd_m: float | None = None,
     crs: str | None = None,
+    lighten: bool = True,
     report: Reporter | None = None,
 ) -> Scene:
     """Open a raster, choosing whatever is not given for a model that suits the resolutions `suits_m`.
@@ -264,7 +265,7 @@ def open_scene(
     source = Source(dataset_name(path), crs)
     try:
         with naming_the_damage(source, Window(0, 0, source.dataset.width, source.dataset.height)):
-            view = choose_radiometry(source.file, name, bands, report)
+            view = choose_radiometry(source.file, name, bands, report, lighten=lighten)
             view = replace(view, checksum=checksum(source.file))
         if source.crs:
             gsd_m = choose_gsd(name, max(source.pixel_m()), suits_m, gsd_m, report)

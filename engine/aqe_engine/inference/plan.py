@@ -71,7 +71,10 @@ def open_for(
     for label in labels:
         by_range[card.range_of(label)].append(card.names[label])
     suits_m = max(by_range, key=lambda limits: limits[1] if limits else math.inf)
-    scene = open_scene(raster, suits_m, bands=options.bands, gsd_m=options.gsd, crs=options.crs, report=report)
+    lighten = not card.imported  # which mends a weakness of the bundled models, and is no part of others' training
+    scene = open_scene(
+        raster, suits_m, bands=options.bands, gsd_m=options.gsd, crs=options.crs, lighten=lighten, report=report
+    )
     if not scene.native_m and any(card.range_of(label) and not card.is_unscaled(label) for label in labels):
         with ExitStack() as on_failure:
             on_failure.enter_context(scene)

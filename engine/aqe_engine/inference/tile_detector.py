@@ -1,4 +1,4 @@
-"""The unit of work: read a batch of tiles, run the network, and reduce its candidates to boxes."""
+"""The unit of work: read a batch of tiles, run the network, reduce its candidates to boxes, and look at those again."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,10 @@ import numpy as np
 from aqe_engine.backends.loading import load_backend
 from aqe_engine.devices import STREAMS
 from aqe_engine.geometry.boxes import CENTRE, DETECTION, SIDES, Array
+from aqe_engine.imagery.chips import Held
 from aqe_engine.imagery.scene import Scene
 from aqe_engine.inference.postprocessing import LARGE_PX, VOTING_SHARE, PostProcessor, as_detections, length_px
+from aqe_engine.inference.second_look import Refiner
 from aqe_engine.inference.tile_reader import TileReader, blank_bounds, cells_with_imagery, in_core
 from aqe_engine.inference.tiling import CELL_PX, Tile
 from aqe_engine.inference.tta import AUGMENTATIONS, Augmentation, merge_augmented
@@ -33,6 +35,10 @@ class _Window(NamedTuple):
     pixels: Array
     has_imagery: Array  # for each cell of the core
 
+    @property
+    def held(self) -> Held | None:
+        return Held(self.tile.left, self.tile.top, self.pixels) if self.tile.reduction == 1 else None
+
     def answers_for(self, anchors: Array) -> Array:
         """Tell which (n, 2) points lie on the core's imagery.
 
@@ -56,6 +62,7 @@ class TileDetector:
         self.postprocessor = PostProcessor(
             model.card, options.min_score, scene.view.gsd_m if options.size_limits else None
         )
+        self._refiner = Refiner(model, device) if options.second_look else None
         self._streams = streams
         self._reader = TileReader(scene)
 
@@ -79,6 +86,13 @@ class TileDetector:
             return []
         pixels = windows[0].pixels[None] if len(windows) == 1 else np.stack([window.pixels for window in windows])
         floor = self.options.score_floor
+        if not self._refiner:
+            return self._first_look(pixels, windows, floor)
+        found = self._first_look(pixels, windows, self._refiner.floor_before(floor))
+        refined = [self._refiner(each, self.scene, window.held) for each, window in zip(found, windows, strict=True)]
+        return [each[each["score"] >= floor] for each in refined]
+
+    def _first_look(self, pixels: Array, windows: list[_Window], floor: float) -> list[Array]:
         if not self.options.thorough:
             return self._predict(pixels, windows, Augmentation(), floor)
         # A weak box still counts towards the mean of the copies.

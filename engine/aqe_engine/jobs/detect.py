@@ -22,6 +22,7 @@ from aqe_engine.inference.journal import Job, keep_journal, note_delivery
 from aqe_engine.inference.passes import RasterPlan, RasterResults, plan_raster, run_rasters
 from aqe_engine.inference.plan import open_for
 from aqe_engine.inference.scheduling import start_workers
+from aqe_engine.inference.second_look import Refiner
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
 from aqe_engine.options import Options
@@ -63,6 +64,8 @@ def _search(
 ) -> Summary:
     device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
     model = find_model(options.model, device)
+    if options.second_look:
+        model = Model(model.folder, Refiner(model, device).as_recorded(model.card))
     if options.classes:
         spelt = tuple(model.card.names[label] for label in model.card.labels_of(options.classes))
         options = msgspec.structs.replace(options, classes=spelt)

@@ -57,6 +57,15 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.host in ("dense", "retinanet")
 
 
+class Look(msgspec.Struct, frozen=True):
+    """The classes that a model's second look scores, in the order of its outputs, and those whose front it finds."""
+
+    classes: tuple[str, ...]
+    fronts: tuple[str, ...] = ()
+    power: Annotated[float, msgspec.Meta(ge=0.25, le=4)] = 1.0
+    """To which the joint score is raised, so that the default minimum score is the best cut."""
+
+
 class Parent(msgspec.Struct, frozen=True):
     name: str
     hash: str
@@ -75,6 +84,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     description: str = ""
     classes: Annotated[tuple[ObjectClass, ...], msgspec.Meta(min_length=1)]
     architecture: Architecture = Architecture()
+    second_look: Look | None = None
     gsd_m: tuple[Positive, Positive] | None = None
     xi: Share = 0.1
     near_square_ratio: float = 1.2

@@ -13,6 +13,8 @@ from aqe_engine.models.card import Card, read_card, write_card
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 CONFIG = "config.toml"
+LOOK_WEIGHTS = "second-look.safetensors"
+LOOK_GRAPH = "second-look.onnx"
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,13 @@ class Model:
 
     def files(self) -> list[Path]:
         """Return the files that make up the model. Any others in its folder do not."""
-        paths = (self.folder / CARD, self.folder / CONFIG, self.weights, self.onnx("float32"), self.onnx("int8"))
+        named = (self.folder / name for name in (CARD, CONFIG, WEIGHTS, LOOK_WEIGHTS, LOOK_GRAPH))
+        paths = (*named, self.onnx("float32"), self.onnx("int8"))
         return [path for path in paths if path.is_file()]
 
     def check_digest(self, path: Path) -> None:
         """Raise if the card records a digest for one of the model's files that it no longer has."""
-        if path.name in self.card.sha256 and file_digest(path) != self.card.sha256[path.name]:
+        if path.name in self.card.sha256 and not (path.is_file() and file_digest(path) == self.card.sha256[path.name]):
             raise damaged(path)
 
     def check_weights(self) -> None:

@@ -66,10 +66,22 @@ def load_network(model: Model) -> Detector:
         raise AqeError(f"The model {model.card.name} is only an ONNX graph, which cannot learn. Start from another.")
     try:
         network = build_network(model.card)
-        network.load_state_dict(safetensors.torch.load_file(model.weights))
-    except (RuntimeError, safetensors.SafetensorError) as error:
-        raise AqeError(f"{model.weights} is damaged or does not fit its card. Copy the model again.") from error
+    except RuntimeError as error:
+        raise _unfit(model.weights) from error
+    return load_weights(network, model.weights)
+
+
+def load_weights[Network: nn.Module](network: Network, path: Path) -> Network:
+    """Fill a network from a file, and return it ready for inference."""
+    try:
+        network.load_state_dict(safetensors.torch.load_file(path))
+    except (RuntimeError, OSError, safetensors.SafetensorError) as error:
+        raise _unfit(path) from error
     return network.eval()
+
+
+def _unfit(path: Path) -> AqeError:
+    return AqeError(f"{path} is damaged or does not fit its card. Copy the model again.")
 
 
 def save_weights(network: nn.Module, path: Path) -> None:

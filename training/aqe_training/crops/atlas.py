@@ -17,12 +17,14 @@ from aqe_engine.models.card import Card
 from aqe_training.sample import Sample
 
 COVERAGE_PX = 4
+_GROUND_STEP_PX = 32
 
 
 class Atlas:
     """The pixels and the checked ground of `samples` on a device, and their objects, in the atlas's pixels.
 
     `coverage` holds, for every 4 x 4 pixels, a row of `checked_classes`; row 0 is ground that nobody checked.
+    `ground` holds evenly spaced points that are not black.
     """
 
     def __init__(self, samples: Sequence[Sample], card: Card, device: torch.device) -> None:
@@ -40,6 +42,8 @@ class Atlas:
                 _paste(self.coverage, _coverage(sample, class_sets), x // COVERAGE_PX, y // COVERAGE_PX)
         table = [[key in names for key in self._labels] for names in class_sets]
         self.checked_classes = torch.tensor(table, device=device)
+        has_imagery = self.pixels[::_GROUND_STEP_PX, ::_GROUND_STEP_PX].amax(2).cpu().numpy() > 0
+        self.ground = np.argwhere(has_imagery if has_imagery.any() else ~has_imagery)[:, ::-1] * _GROUND_STEP_PX
 
         owners = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
         names, spelling = np.unique(np.concatenate([sample.names for sample in samples]), return_inverse=True)
@@ -52,6 +56,8 @@ class Atlas:
         self.labels = labels[is_known]
         self.owners = owners[is_known]
         self.difficult = np.concatenate([sample.difficult for sample in samples])[is_known]
+        flags = [np.zeros(len(each.boxes), bool) if each.has_front is None else each.has_front for each in samples]
+        self.has_front = np.concatenate(flags)[is_known]
         self.centres = shapely.STRtree(shapely.points(self.boxes[:, CENTRE]))
 
 

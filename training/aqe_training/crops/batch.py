@@ -18,6 +18,7 @@ class Batch(NamedTuple):
     labels: Tensor  # (M,)
     images: Tensor  # (M,) the crop that each object is in
     checked: Tensor  # (N, S / 8, S / 8, classes): whether ground without a label is background for the class
+    has_front: Tensor | None = None  # (M,) whether a box's theta points to its object's front
 
     def checked_at(self, points: Tensor) -> Tensor:
         """Return (N, R, classes) for (N, R, 2) points."""

@@ -9,24 +9,23 @@ from aqe_engine.geometry.boxes import Array
 from aqe_training.crops.batch import upload
 
 _LUMA = np.array([0.299, 0.587, 0.114])
-_GREY_SHARE, _DARK_SHARE, _FOCUS_SHARE = 0.08, 0.08, 0.3
+_GREY_SHARE = 0.14
+_FOCUS_SHARE = 0.3
 
 
 def recoloured(pixels: Tensor, random: np.random.Generator) -> Tensor:
     """Return (N, 3, S, S) pixels from 0 to 1 with each crop's colour, light, sharpness and noise varied."""
     count = len(pixels)
 
-    def draw(low: float, high: float, share: float = 1.0, otherwise: float = 0.0) -> Array:
-        return np.where(random.random(count) < share, random.uniform(low, high, count), otherwise)[:, None, None, None]
+    def draw(low: float, high: float, share: float = 1.0) -> Array:
+        return np.where(random.random(count) < share, random.uniform(low, high, count), 0)[:, None, None, None]
 
     def on_device(values: Array) -> Tensor:
         return upload(values, pixels.device)
 
     is_colour = draw(1, 1, 1 - _GREY_SHARE)
     saturation = draw(0.5, 1.6) * is_colour
-    gain = (
-        draw(0.8, 1.2) * draw(0.45, 0.8, _DARK_SHARE, 1.0) * (1 + random.normal(0, 0.04, (count, 3, 1, 1)) * is_colour)
-    )
+    gain = draw(0.8, 1.2) * (1 + random.normal(0, 0.05, (count, 3, 1, 1)) * is_colour)
     contrast = draw(0.8, 1.25)
 
     grey = (pixels * on_device(_LUMA[:, None, None])).sum(1, keepdim=True)

@@ -43,9 +43,7 @@ def place_crops(atlas: Atlas, weights: Array, config: CropConfig, random: np.ran
     least, most = config.scale
     scale = np.exp(random.uniform(math.log(least), math.log(most), count))
 
-    areas = atlas.sizes.prod(1)
-    sample = random.choice(len(areas), count, p=areas / areas.sum())
-    anchors = atlas.origins[sample] + random.random((count, 2)) * atlas.sizes[sample]
+    anchors = atlas.ground[random.integers(len(atlas.ground), size=count)].astype(float)
     if len(weights):
         is_aimed = random.random(count) >= config.uniform_share
         boxes = atlas.boxes[random.choice(len(weights), count, p=weights)]
@@ -66,7 +64,7 @@ def place_crops(atlas: Atlas, weights: Array, config: CropConfig, random: np.ran
 
 
 def objects_in(atlas: Atlas, placements: Placements, size_px: int, is_round: Array) -> tuple[Array, Array, Array]:
-    """Return the boxes, labels and crops of the objects whose centre is in a crop, in that crop's pixels."""
+    """Return the objects whose centre is in a crop: their boxes in its pixels, their rows in the atlas, their crops."""
     crops, objects = atlas.centres.query(shapely.box(*placements.bounds(size_px).T))
     boxes = atlas.boxes[objects]
     labels = atlas.labels[objects]
@@ -81,4 +79,4 @@ def objects_in(atlas: Atlas, placements: Placements, size_px: int, is_round: Arr
     sides[is_circle] = sides[is_circle].mean(1, keepdims=True)
     theta[is_circle] = 0
     is_kept = ((centres >= 0) & (centres < size_px)).all(1) & (sides.max(1) > _MIN_LENGTH_PX)
-    return np.column_stack([centres, sides.clip(1), theta])[is_kept], labels[is_kept], crops[is_kept]
+    return np.column_stack([centres, sides.clip(1), theta])[is_kept], objects[is_kept], crops[is_kept]

@@ -13,6 +13,7 @@ from aqe_training.config import CropConfig
 from aqe_training.crops.atlas import COVERAGE_PX, Atlas
 from aqe_training.crops.batch import CHECKED_STRIDE_PX, Batch, upload
 from aqe_training.crops.colour import recoloured
+from aqe_training.crops.degradation import degraded
 from aqe_training.crops.placement import Placements, object_weights, objects_in, place_crops
 from aqe_training.sample import Sample
 
@@ -45,9 +46,13 @@ class Crops:
         pixels = self._resample(placements)
         if self.config.recolour:
             pixels = recoloured(pixels, random)
-        objects = objects_in(self._atlas, placements, self.config.size_px, self._is_round)
-        boxes, labels, images = (upload(each, self.device) for each in objects)
-        return Batch((255 * pixels).permute(0, 2, 3, 1).contiguous(), boxes, labels, images, self._checked(placements))
+            if self.config.degrade:
+                pixels = degraded(pixels, random)
+        found, rows, crops = objects_in(self._atlas, placements, self.config.size_px, self._is_round)
+        columns = found, self._atlas.labels[rows], crops, self._atlas.has_front[rows]
+        boxes, labels, images, has_front = (upload(each, self.device) for each in columns)
+        pixels = pixels.permute(0, 2, 3, 1).contiguous().mul_(255).round_()
+        return Batch(pixels, boxes, labels, images, self._checked(placements), has_front)
 
     def _hold(self, step: int) -> None:
         steps_an_atlas = max(1, int(_EPOCHS_AN_ATLAS * self.steps_an_epoch * self._held_share))

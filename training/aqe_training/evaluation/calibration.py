@@ -1,6 +1,7 @@
 """Fitting what a card says about a model's own errors to held-out data."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,22 @@ from msgspec.structs import replace
 
 from aqe_engine.geometry.boxes import Array
 from aqe_engine.models.card import Card, ObjectClass
-from aqe_training.evaluation.figures import GROSS_ERROR_DEG, ONE_SIGMA, Evaluation, angle_errors_deg
+from aqe_training.evaluation.figures import (
+    GROSS_ERROR_DEG,
+    ONE_SIGMA,
+    Evaluation,
+    angle_errors_deg,
+    is_front_right,
+    with_fronts,
+)
 from aqe_training.evaluation.matching import HIT, IGNORED
+from aqe_training.evaluation.search import SCORE_FLOOR
 
 MIN_HITS = 100
+_TRUTH = "at30"  # a box on a real object is no false box, even if it fits too loosely for AP
+_CUT_LIMITS = (0.2, 0.5)
+_SURE_FRONTS = (0.8, 0.85, 0.9, 0.92, 0.94, 0.96, 0.98, 0.99)
+_HEADINGS_RIGHT = 0.975
 _MIN_GROSS_ERRORS = 10
 _BOXES_A_BIN = 50
 _SQUARISH = 2.0
@@ -31,6 +44,7 @@ class _Pool(NamedTuple):
 
 def calibrated(card: Card, evaluation: Evaluation) -> Card:
     """Return `card` with the scores and calibration that `evaluation` shows. What it is too small to show is kept."""
+    card, evaluation = _with_best_cut(card, evaluation)
     hits = evaluation.angled[evaluation.angled["at50"] == HIT]
     scale = card.sigma_scale
     if len(hits) >= MIN_HITS and np.isfinite(hits["sigma_rad"]).all():
@@ -38,7 +52,8 @@ def calibrated(card: Card, evaluation: Evaluation) -> Card:
         scale = round(evaluation.card.sigma_scale * float(np.quantile(in_sigmas, ONE_SIGMA)), 4) or scale
     outcomes = evaluation.outcomes.copy()
     outcomes["sigma_rad"] *= scale / evaluation.card.sigma_scale
-    rescaled = dataclasses.replace(evaluation, outcomes=outcomes)
+    card = replace(card, sure_front=_sure_front(evaluation.shown) or card.sure_front)
+    rescaled = dataclasses.replace(evaluation, card=card, outcomes=outcomes)
     # The old curve's σ is in the old scale.
     kept_curve = tuple((round(sigma * scale / card.sigma_scale, 3), share) for sigma, share in card.error_curve)
     return replace(
@@ -51,11 +66,42 @@ def calibrated(card: Card, evaluation: Evaluation) -> Card:
     )
 
 
+def _with_best_cut(card: Card, evaluation: Evaluation) -> tuple[Card, Evaluation]:
+    """Set a second look's `power` so that the evaluation's minimum score gives the best F1, and rescore with it."""
+    outcomes = evaluation.outcomes
+    counted = outcomes[outcomes[_TRUTH] != IGNORED]
+    hits = np.cumsum(counted[_TRUTH] == HIT)
+    if not card.second_look or hits.max(initial=0) < MIN_HITS:
+        return card, evaluation
+    f1 = hits / (np.arange(1, len(hits) + 1) + len(evaluation.targets))
+    best_cut = np.clip(counted["score"][f1.argmax()], *_CUT_LIMITS)
+    power = round(math.log(evaluation.min_score) / math.log(best_cut), 2)
+    outcomes = outcomes.copy()
+    outcomes["score"] **= power
+    card = replace(card, second_look=replace(card.second_look, power=card.second_look.power * power))
+    return card, dataclasses.replace(evaluation, outcomes=outcomes[outcomes["score"] >= SCORE_FLOOR])
+
+
+def _sure_front(shown: Array) -> float | None:
+    """Return the least chance from which the headings of every class are nearly all right."""
+    hits = with_fronts(shown)
+    if len(hits) < MIN_HITS:
+        return None
+    is_right = is_front_right(hits)
+    for chance in _SURE_FRONTS:
+        is_given = hits["front"] >= chance
+        given = np.bincount(hits["label"], is_given)
+        right = np.bincount(hits["label"], is_given & is_right)
+        if (right >= _HEADINGS_RIGHT * given)[given >= MIN_HITS].all():
+            return chance
+    return _SURE_FRONTS[-1]
+
+
 def _with_confidence(classes: tuple[ObjectClass, ...], evaluation: Evaluation) -> tuple[ObjectClass, ...]:
     """Fit Platt scaling to all classes at once. Each departs from the common fit only as far as its data shows."""
     outcomes = evaluation.outcomes
-    outcomes = outcomes[(outcomes["at50"] != IGNORED) & (outcomes["score"] >= _LEAST_FITTED_SCORE)]
-    is_hit = outcomes["at50"] == HIT
+    outcomes = outcomes[(outcomes[_TRUTH] != IGNORED) & (outcomes["score"] >= _LEAST_FITTED_SCORE)]
+    is_hit = outcomes[_TRUTH] == HIT
     if min(is_hit.sum(), (~is_hit).sum()) < MIN_HITS:
         return classes
     scores = outcomes["score"].astype(float).clip(max=0.999)

@@ -139,15 +139,24 @@ def _at_threshold(shown: Array, labels: int) -> dict[str, float]:
     }
 
 
-def _front_figures(shown: Array, sure_front: float) -> dict[str, float]:
-    """Of the hits where both box and label have a front. A front is right if it is the same one of the four sides."""
-    hits = shown[shown["truth_has_front"] & (shown["front"] > 0)]
-    if not len(hits):
-        return {}
+def with_fronts(outcomes: Array) -> Array:
+    """Return the hits where both box and label have a front."""
+    return outcomes[outcomes["truth_has_front"] & (outcomes["front"] > 0)]
+
+
+def is_front_right(hits: Array) -> Array:
+    """A front is right if it is the same one of the four sides."""
     boxes = hits["box"]
     truths = hits["truth"]
     turn = boxes[:, THETA] - truths[:, THETA]
-    is_right = np.cos(turn) > math.cos(math.pi / 4)
+    return np.cos(turn) > math.cos(math.pi / 4)
+
+
+def _front_figures(shown: Array, sure_front: float) -> dict[str, float]:
+    hits = with_fronts(shown)
+    if not len(hits):
+        return {}
+    is_right = is_front_right(hits)
     is_given = hits["front"] >= sure_front
     shares = {"front_right_pct": is_right, "heading_given_pct": is_given, "heading_right_pct": is_right[is_given]}
     return {name: 100 * float(flags.mean()) for name, flags in shares.items() if len(flags)}

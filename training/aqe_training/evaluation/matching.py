@@ -20,6 +20,7 @@ OUTCOME = np.dtype(
         ("score", "f4"),
         ("sigma_rad", "f4"),
         ("front", "f4"),
+        ("at30", "i1"),
         ("at50", "i1"),
         ("at75", "i1"),
         ("truth", "f8", 5),
@@ -58,7 +59,7 @@ def match(sample: Sample, detections: Array, labels: dict[str, int]) -> tuple[Ar
     outcomes = np.zeros(len(detections), OUTCOME)
     for field in ("label", "box", "score", "sigma_rad", "front"):
         outcomes[field] = detections[field]
-    for field, threshold in (("at50", 0.5), ("at75", 0.75)):
+    for field, threshold in (("at30", 0.3), ("at50", 0.5), ("at75", 0.75)):
         near = np.flatnonzero(best > threshold)
         outcomes[field][near[np.unique(partner[near], return_index=True)[1]]] = HIT
         outcomes[field][near[sample.difficult[partner[near]]]] = IGNORED

@@ -11,6 +11,8 @@ from aqe_engine.errors import AqeError
 from aqe_engine.staging import staged
 
 INTERVAL_S = 30
+SUFFIX = "checkpoint.safetensors"
+"""What the name of every checkpoint ends in."""
 
 
 @dataclass
@@ -37,7 +39,9 @@ class Checkpoint:
     def restore(self, modules: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[int, float]:
         """Load the saved state, if there is one, and return the steps and seconds that it had taken."""
         folder = self.path.parent
-        if any(each != self.path for each in folder.glob("[!.]*")):  # the folder is deleted when the run ends
+        if any(
+            not each.name.endswith(SUFFIX) for each in folder.glob("[!.]*")
+        ):  # the folder is deleted when the run ends
             raise AqeError(f"{folder} is in the way of the run's working files. Move it, or choose another name.")
         if not self.path.exists():
             return 0, 0.0

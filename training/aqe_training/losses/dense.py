@@ -15,28 +15,15 @@ from aqe_training.losses.box import BoxLoss
 
 
 class DenseObjective(Objective[Detector]):
-    """Learns from the labels and, by distillation, from any `teacher` with the same classes, cells and code."""
-
-    def __init__(self, network: DenseDetector, box_loss: BoxLoss, teacher: Detector | None = None) -> None:
+    def __init__(self, network: DenseDetector, box_loss: BoxLoss) -> None:
         super().__init__(network)
         self.code = network.code
         self.box_loss = box_loss
-        self._teachers = [teacher] if teacher else []  # in a list, it is neither trained nor saved
 
     def forward(self, batch: Batch) -> Tensor:
         prediction = in_float32(self.network(batch.pixels))
-        with torch.no_grad():
-            targets = [in_float32(teacher(batch.pixels)) for teacher in self._teachers]
         with torch.autocast(batch.pixels.device.type, enabled=False):
-            loss = dense_loss(prediction, self.code, batch, self.box_loss)
-            for target in targets:
-                loss = loss + distillation_loss(self._distilled(prediction), self._distilled(target))
-            return loss
-
-    def _distilled(self, prediction: Prediction) -> Prediction:
-        """A student's sigma must speak of its own errors, and its teacher has no auxiliary heads."""
-        names = [name for name in self.code.parts if name not in ("sigma", "auxiliary")]
-        return prediction._replace(codes=self.code.take(prediction.codes, *names))
+            return dense_loss(prediction, self.code, batch, self.box_loss)
 
 
 def in_float32(prediction: Prediction) -> Prediction:

@@ -54,11 +54,8 @@ class Runs:
     """The runs of one data set and one config. They share the decoded imagery, and the held-out samples."""
 
     def __init__(self, data: LabelSet, folder: Path, base: Config, replica: Replica, report: Reporter) -> None:
-        if base.teacher or (base.parent and not base.fresh_heads):
-            raise AqeError(
-                "An ablation changes the network's head, so its config cannot have a teacher, "
-                "or a parent without `fresh_heads = true`."
-            )
+        if base.parent and not base.fresh_heads:
+            raise AqeError("An ablation changes the network's head, so a parent needs `fresh_heads = true`.")
         data = with_only(data, base.classes)
         samples, self._held_out = split(data, base.seed)
         if not any((~sample.difficult).any() for sample in self._held_out):
@@ -98,10 +95,10 @@ class Runs:
         shutil.rmtree(partial)
 
     def _score(self, model: Model, xi: float, path: Path) -> None:
-        # Neither int8 nor limits on size, which are no part of the paper and would blur what the rows differ in.
+        # Without int8, limits on size or a second look, which are no part of the paper and would blur the rows.
         device = self._replica.device.type
         precision = "float32" if device == "cpu" else "auto"
-        options = Options(device=device, precision=precision, size_limits=False)  # type: ignore[arg-type]
+        options = Options(device=device, precision=precision, size_limits=False, second_look=False)  # type: ignore[arg-type]
         scores = evaluate(
             Model(model.folder, replace(model.card, xi=xi)), self._held_out, options, self._report
         ).scores()

@@ -21,9 +21,10 @@ class Match(NamedTuple):
     truth: Tensor
     labels: Tensor
     iou: Tensor
+    objects: Tensor  # the object's index in the batch or, without one, the number of objects
 
     def at(self, rows: Tensor) -> "Match":
-        return Match(pick(self.truth, rows), self.labels.gather(1, rows), self.iou.gather(1, rows))
+        return Match(pick(self.truth, rows), *(each.gather(1, rows) for each in self[1:]))
 
 
 def pick(values: Tensor, rows: Tensor) -> Tensor:
@@ -77,4 +78,4 @@ def _best(iou: Tensor, rows: Tensor, rows_an_image: int, batch: Batch) -> Match:
     )
     # Rows without an object point at a stand-in, whose loss is finite and is then given no weight.
     boxes = torch.cat([batch.boxes, batch.boxes.new_ones(1, 5)])
-    return Match(boxes[owners], torch.cat([batch.labels, batch.labels.new_zeros(1)])[owners], best.view(shape))
+    return Match(boxes[owners], torch.cat([batch.labels, batch.labels.new_zeros(1)])[owners], best.view(shape), owners)

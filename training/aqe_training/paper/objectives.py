@@ -38,7 +38,7 @@ class RetinaObjective(Objective[RetinaNet]):
         levels = network.pyramid(network.normalise(batch.pixels))
         logits, codes, references = network.predict(levels)
         with torch.autocast(batch.pixels.device.type, enabled=False):
-            truth, labels, iou = match_anchors(torch.cat(network.anchors.on(levels)), network.anchors, batch)
+            truth, labels, iou, _ = match_anchors(torch.cat(network.anchors.on(levels)), network.anchors, batch)
             is_positive = iou >= POSITIVE_IOU
             is_target = is_positive[..., None] & (labels[..., None] == torch.arange(logits.shape[2], device=iou.device))
             is_background = (is_positive | (iou < _NEGATIVE_IOU))[..., None] & batch.checked_at(references[..., CENTRE])
@@ -78,7 +78,7 @@ class TwoStageObjective(Objective[TwoStageDetector]):
         checked = batch.checked_at(regions[..., CENTRE])
         rows, is_drawn = draw(is_positive, ~is_positive & checked.any(2), count, quarter)
         prediction = head(levels, pick(regions, rows))
-        truth, labels, iou = match.at(rows)
+        truth, labels, iou, _ = match.at(rows)
         is_positive = is_drawn & (iou >= POSITIVE_IOU)
 
         classes = class_loss(prediction.logits, labels, is_positive, pick(checked, rows))
@@ -103,7 +103,7 @@ def proposal_loss(objectness: Objectness, batch: Batch) -> Tensor:
     is_checked = any_class.checked_at(anchors[:, CENTRE].expand(len(logits), -1, -1))[..., 0]
     is_negative = is_checked & (match.iou < _NEGATIVE_ANCHOR_IOU)
     rows, is_drawn = draw(match.iou >= POSITIVE_IOU, is_negative, _ANCHORS_AN_IMAGE, _ANCHORS_AN_IMAGE // 2)
-    truth, _, iou = match.at(rows)
+    truth, _, iou, _ = match.at(rows)
     is_positive = iou >= POSITIVE_IOU
 
     scores = F.binary_cross_entropy_with_logits(logits.gather(1, rows), is_positive.float(), reduction="none")

@@ -16,7 +16,7 @@ from aqe_engine.staging import staged
 from aqe_training.evaluation import evaluate
 from aqe_training.output.card import scored_on
 from aqe_training.output.destination import refuse_existing_model
-from aqe_training.output.folder import write_model
+from aqe_training.output.folder import copy_second_look, write_model
 from aqe_training.quantisation.inheritance import Inheritance
 from aqe_training.retraining.child import child_card, child_network, classes_to_train, load_parent
 from aqe_training.retraining.deadline import Budget, Deadline
@@ -61,6 +61,7 @@ def retrain(
     card = replace(card, training=f"{history}, in {steps:,} steps.")
     learnt_from = [sample for branch in branches for sample in branch.samples]
     with staged(output) as folder:
+        copy_second_look(parent, folder)
         model = write_model(child, card, folder, learnt_from, report, inheritance)
         new = evaluate(model, compared, options, report)
         card = replace(model.card, scores=new.scores(), scored_on=scored_on(new, "the data that it was retrained on"))

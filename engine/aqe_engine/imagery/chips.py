@@ -1,0 +1,76 @@
+"""Chips: small pictures of single boxes, turned and scaled so that every box lies level and is of one length."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from aqe_engine.geometry.boxes import CENTRE, THETA, Array, W
+from aqe_engine.imagery.scene import Scene
+
+CHIP_PX = 48
+OBJECT_PX = 28
+"""A box's `w` in its chip."""
+
+_BLOCK_PX = 768  # the chips of one block are cut from one read
+_MOST_REDUCTION_IN_MEMORY = 4
+
+
+class Held(NamedTuple):
+    """A window of the scene that has been read already."""
+
+    left: int
+    top: int
+    pixels: Array
+
+
+def blocks_of(boxes: Array) -> list[Array]:
+    """Return the boxes' indices in groups that lie close together and are of a like size."""
+    reductions = _reductions(boxes)
+    places = np.column_stack([reductions, boxes[:, CENTRE][:, ::-1] // _BLOCK_PX])
+    _, block, counts = np.unique(places, axis=0, return_inverse=True, return_counts=True)
+    return np.split(np.argsort(block, kind="stable"), np.cumsum(counts))[:-1]
+
+
+def cut_chips(scene: Scene, boxes: Array, held: Held | None = None) -> Array:
+    """Return (n, CHIP_PX, CHIP_PX, 3) for boxes on the scene's grid. `held` saves reading, and changes no chip."""
+    chips = np.empty((len(boxes), CHIP_PX, CHIP_PX, 3), np.uint8)
+    for block in blocks_of(boxes):
+        reduction = int(_reductions(boxes[block[:1]])[0])
+        centres = boxes[block, CENTRE] / reduction
+        steps = boxes[block, W] / reduction / OBJECT_PX
+        cos = steps * np.cos(boxes[block, THETA])
+        sin = steps * np.sin(boxes[block, THETA])
+        reach = (np.abs(cos) + np.abs(sin))[:, None] * CHIP_PX / 2 + 2
+        left, top = np.floor((centres - reach).min(0)).astype(int).clip(0).tolist()
+        right, bottom = np.ceil((centres + reach).max(0)).astype(int).tolist()
+        right = max(min(right, scene.width // reduction), left + 1)
+        bottom = max(min(bottom, scene.height // reduction), top + 1)
+        window = _read(scene, held, left, top, right - left, bottom - top, reduction)
+
+        turns = np.transpose([(cos, -sin), (sin, cos)], (2, 0, 1))
+        # OpenCV counts from the centre of the first pixel.
+        origins = centres - (left, top) - 0.5 - turns.sum(2) * (CHIP_PX - 1) / 2
+        for index, warp in zip(block.tolist(), np.concatenate([turns, origins[..., None]], 2), strict=True):
+            cv2.warpAffine(window, warp, (CHIP_PX, CHIP_PX), chips[index], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return chips
+
+
+def _reductions(boxes: Array) -> Array:
+    """Return the power of two by which to reduce each box's ground, so that sampling it skips no pixels."""
+    return 2 ** np.log2((boxes[:, W] / OBJECT_PX).clip(1)).astype(int)
+
+
+def _read(scene: Scene, held: Held | None, left: int, top: int, width: int, height: int, reduction: int) -> Array:
+    """Return a window of the reduced grid."""
+    if reduction > _MOST_REDUCTION_IN_MEMORY:
+        return scene.read(left, top, width, height, reduction)
+    left, top, width, height = (reduction * each for each in (left, top, width, height))
+    pixels = None
+    if held and left >= held.left and top >= held.top:
+        pixels = held.pixels[top - held.top :, left - held.left :][:height, :width]
+    if pixels is None or pixels.shape[:2] != (height, width):
+        pixels = scene.read(left, top, width, height)
+    if reduction == 1:
+        return pixels
+    return cv2.resize(pixels, None, fx=1 / reduction, fy=1 / reduction, interpolation=cv2.INTER_AREA)

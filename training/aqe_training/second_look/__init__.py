@@ -1,0 +1,1 @@
+"""Training the second look, on the boxes that a trained detector proposes."""
