@@ -29,7 +29,7 @@ _LOOP = "other work of a step"
 _PARTS = {
     "reading labels": ["aqe_training.labels:read_labels"],
     "decoding imagery": ["aqe_training.crops.source:Atlas"],
-    "replay": ["aqe_training.retraining.objectives:synthesise_features"],
+    "remembering": ["aqe_training.retraining.run:find_examples"],
     "equalising": ["aqe_training.output.folder:equalise"],
     "ONNX": ["aqe_training.output.folder:export_onnx"],
     "int8": ["aqe_training.output.folder:export_int8"],
@@ -41,8 +41,7 @@ _STEP_PARTS = {
     "crops": ["aqe_training.crops.source:Crops.batch"],
     "forward": [
         "aqe_training.losses.dense:DenseObjective.forward",
-        "aqe_training.retraining.objectives:NewClassObjective.forward",
-        "aqe_training.retraining.objectives:CorrectionObjective.forward",
+        "aqe_training.retraining.objectives:BranchObjective.forward",
     ],
     "backward": ["torch:Tensor.backward"],
     "optimiser": ["torch:GradScaler.step"],

@@ -110,7 +110,7 @@ def predict(evidence: Evidence, label: int) -> Prediction:
     if len(decided) and len(rows):
         for block, change in _changes(evidence, Likeness(evidence, members), decided, truths, classes, rows):
             log_odds[block] += change
-    chances = _sigmoid(log_odds).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
+    chances = sigmoid(log_odds).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
     best = chances.argmax(1)
     best_chances = chances[np.arange(len(rows)), best]
     is_suggested = (best > 0) & (best_chances >= _LEAST_SUGGESTED)
@@ -137,7 +137,7 @@ def _changes(
     decided = decided[sample]
     log_odds = _prior_log_odds(evidence.priors[decided], len(classes))
     kernel = _SHIFT + _SLOPE * np.outer(log_odds[:, 0], log_odds[:, 0]) + _LIKENESS * likeness.among(decided, decided)
-    weights = _fit(kernel, log_odds, truths[sample, None] == classes, counts).astype(np.float32)
+    weights = fit_weights(kernel, log_odds, truths[sample, None] == classes, counts).astype(np.float32)
     shift = _SHIFT * weights.sum(0)
     slope = _SLOPE * log_odds[:, 0] @ weights
     points = likeness.points(decided)
@@ -163,7 +163,7 @@ def _sample_by_outcome(truths: Array) -> tuple[Array, Array]:
     return np.array(sample), np.array(counts)
 
 
-def _fit(kernel: Array, log_odds: Array, targets: Array, counts: Array) -> Array:
+def fit_weights(kernel: Array, log_odds: Array, targets: Array, counts: Array) -> Array:
     """Return the weights of the posterior's mode, for each class against the rest.
 
     Newton's steps can diverge. These take the likelihood's greatest curvature, a quarter, so each one gains.
@@ -172,7 +172,7 @@ def _fit(kernel: Array, log_odds: Array, targets: Array, counts: Array) -> Array
     inverse = np.linalg.inv(kernel + np.diag(noise))
     change = np.zeros(targets.shape)
     for _ in range(_STEPS):
-        aim = change + 4 * (targets - _sigmoid(log_odds + change))
+        aim = change + 4 * (targets - sigmoid(log_odds + change))
         weights = inverse @ aim
         change = aim - noise[:, None] * weights  # which is kernel @ weights
     return weights
@@ -180,7 +180,11 @@ def _fit(kernel: Array, log_odds: Array, targets: Array, counts: Array) -> Array
 
 def _prior_log_odds(priors: Array, classes: int) -> Array:
     shares = np.array([1] + [_OTHER_CLASS_SHARE] * (classes - 1))
-    chances = (priors[:, None] * shares).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
+    return log_odds_of(priors[:, None] * shares)
+
+
+def log_odds_of(chances: Array) -> Array:
+    chances = chances.clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
     return np.log(chances / (1 - chances))
 
 
@@ -188,5 +192,5 @@ def _blocks(count: int) -> Iterator[slice]:
     return (slice(start, start + _BOXES_A_BLOCK) for start in range(0, count, _BOXES_A_BLOCK))
 
 
-def _sigmoid(log_odds: Array) -> Array:
+def sigmoid(log_odds: Array) -> Array:
     return (1 + np.tanh(log_odds / 2)) / 2

@@ -20,6 +20,7 @@ from aqe_engine.models.catalogue import find_model, models_folder
 from support.command import fails, succeeds
 from support.obb_exports import BOX, write_export
 from support.places import SAMPLE
+from support.repainted import YELLOW, write_repainted_set
 from support.toy import write_toy_set
 
 LAYOUTS = {
@@ -124,14 +125,17 @@ def test_the_card_says_what_the_file_says_but_no_path(tmp_path):
     assert "secret" not in json.dumps(succeeds("models")["models"])
 
 
-def test_it_makes_a_review_and_is_evaluated_but_cannot_be_retrained(tmp_path):
+def test_it_makes_a_review_and_is_evaluated_and_corrected_but_learns_no_new_class(tmp_path):
     name = add(tmp_path, names={0: "bar", 1: "slab"})
     data = write_toy_set(tmp_path / "data", 1, 1)
     result = succeeds("detect", data / "val/images", "-o", tmp_path / "review.gpkg", "--model", name)
     assert result["counts"]["bar"] > 0
     succeeds("count", tmp_path / "review.gpkg", "-o", tmp_path / "counts.csv")
     assert [each["name"] for each in succeeds("evaluate", data, "--model", name)["classes"]] == ["bar", "slab"]
-    assert "cannot learn" in fails("retrain", data, "-o", tmp_path / "child", "--model", name)
+    child = find_model(succeeds("retrain", data, "-o", tmp_path / "child", "--model", name)["output"])
+    assert child.card.imported and "bar" in child.card.remembered
+    planks = write_repainted_set(tmp_path / "planks", "plank", YELLOW, train=3, val=1)
+    assert "cannot learn the new class" in fails("retrain", planks, "-o", tmp_path / "other", "--model", name)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from aqe_engine.devices import cores, require_torch
 from aqe_engine.errors import AqeError
 from aqe_engine.imagery.scene import open_scene
 from aqe_engine.models.card import Look
-from aqe_engine.models.folder import LOOK_GRAPH, LOOK_WEIGHTS, Model, damaged, open_model, record_digests
+from aqe_engine.models.folder import LOOK_GRAPH, LOOK_WEIGHTS, MEMORY, Model, damaged, open_model, record_digests
 from aqe_engine.reporting import Silence
 
 _LEAST_AGREEMENT = 0.9  # the correlation of int8's logits with float32's, which is over 0.98 for a whole file
@@ -40,6 +40,7 @@ def check_files(model: Model) -> None:
     for precision in ("float32", "int8"):
         if model.onnx(precision).exists():
             _onnx_backend(model, precision, streams=1)
+    model.check_digest(model.folder / MEMORY)
     if model.card.second_look:
         model.check_digest(model.folder / LOOK_WEIGHTS)
         load_second_look(model, "cpu")

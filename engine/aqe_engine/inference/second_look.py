@@ -1,5 +1,7 @@
 """Joining a second look's opinion of each box with the detector's. Together they are better than either alone."""
 
+from typing import cast
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -8,75 +10,102 @@ from aqe_engine.backends.loading import load_second_look
 from aqe_engine.geometry.boxes import CENTRE, SIDES, THETA, Array, H, W, frame_difference, half_sides, respelt
 from aqe_engine.imagery.chips import Held, cut_chips
 from aqe_engine.imagery.scene import Scene
+from aqe_engine.inference.memory import load_memory
 from aqe_engine.models.card import Card, Look
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
 
-_MOST_GAIN = 1.25  # by which a score is multiplied, so that weaker boxes need not be looked at
-_SCORE_WEIGHT = 0.5
-_BOX_WEIGHT = 0.5
-_SIGMA_WEIGHT = 0.5
+LEAST_RECALLED = 0.18
+"""The least score from the detector that a memory may raise. Weaker boxes are too many to look at."""
+
+_MOST_GAIN = 1.25  # by which the second look multiplies a score, for the same reason
+_SCORE_WEIGHT = 0.4
+_BOX_WEIGHT = 0.4
+_SIGMA_WEIGHT = 0.4
+
+
+def look_lender(model: Model) -> Model:
+    """Return the model whose folder holds the second look that a model uses: itself, or else `fast`."""
+    return model if model.card.second_look else find_model("fast")
+
+
+def with_second_look(card: Card, lender: Card) -> Card:
+    """Return a card with the lender's second look, and with the terms that this adds."""
+    if card.second_look:
+        return card
+    terms = f"{card.terms} It uses the second look of {lender.name}, whose terms are: {lender.terms}".strip()
+    look = replace(lender.second_look or Look(()), is_borrowed=True)
+    return replace(card, second_look=look, terms=card.terms if lender.terms in card.terms else terms)
 
 
 class Refiner:
-    """A model's own second look or, for a model that has none, that of `fast`, which leaves scores and boxes alone."""
+    """Refines a detector's boxes, and keeps those that then score `floor` or more.
 
-    def __init__(self, model: Model, device: str) -> None:
-        self._is_own = model.card.second_look is not None
-        self._source = model if self._is_own else find_model("fast")
+    A borrowed second look only adds what a box lacks: its front, and perhaps its sigma.
+    """
+
+    def __init__(self, model: Model, device: str, floor: float = 0.0) -> None:
+        self._model = model
+        self._lender = look_lender(model)
         self._device = device
-        self._sigma_scale = self._source.card.sigma_scale
-        look = self._source.card.second_look or Look(())
-        self._power = look.power
-        columns = {class_key(name): column for column, name in enumerate(look.classes)}
-        fronts = set(map(class_key, look.fronts))
-        keys = list(map(class_key, model.card.names))
+        self._floor = floor
+        self.card = with_second_look(model.card, self._lender.card)
+        self._look = cast(Look, self.card.second_look)
+
+        keys = np.array([class_key(name) for name in model.card.names])
+        columns = {class_key(name): column for column, name in enumerate(self._look.classes)}
         self._columns = np.array([columns.get(key, -1) for key in keys])
-        self._has_front = np.array([key in fronts for key in keys])
+        self._is_known = self._columns >= 0
+        self._is_refined = self._is_known & (not self._look.is_borrowed)
+        self._has_front = np.isin(keys, [class_key(name) for name in self._look.fronts])
+        is_remembered = np.isin(keys, [class_key(name) for name in model.card.remembered])
         lacks_sigma = bool(model.card.imported) or not model.card.architecture.has_sigma
-        self._is_wanted = (self._columns >= 0) & (self._has_front | self._is_own | lacks_sigma)
+        self.is_wanted = self._is_refined | self._has_front | is_remembered | (self._is_known & lacks_sigma)
 
-    def floor_before(self, floor: float) -> float:
-        """Return the least score from the detector that may reach `floor` once it is refined."""
-        if not self._is_own:
-            return floor
-        refinable = floor ** (1 / self._power) / _MOST_GAIN
-        return refinable if self._is_wanted.all() else min(refinable, floor)
-
-    def as_recorded(self, card: Card) -> Card:
-        """Return the model's card with the terms that its results have, which a borrowed second look adds to."""
-        lender = self._source.card
-        if self._is_own or not self._is_wanted.any() or lender.terms in card.terms:
-            return card
-        borrowed = f"Its headings, and any sigma that it lacks, come from {lender.name}. Terms of that: {lender.terms}"
-        return replace(card, terms=f"{card.terms} {borrowed}".strip())
+        floors = np.where(self._is_refined, floor ** (1 / self._look.power) / _MOST_GAIN, floor)
+        self.floors = np.where(is_remembered, np.minimum(floors, LEAST_RECALLED), floors)
+        """For each class, the least score from the detector that may end at `floor`."""
 
     def __call__(self, detections: Array, scene: Scene, held: Held | None) -> Array:
-        """Return the detections, with those of the classes that it knows refined."""
-        (rows,) = np.nonzero(self._is_wanted[detections["label"]])
-        if not len(rows):
-            return detections
-        found = detections[rows]
-        found["box"] = long_side_first(found["box"])
-        opinions = load_second_look(self._source, self._device)(
-            cut_chips(scene, found["box"], held), found["box"][:, SIDES]
-        )
-        sigma_rad = opinions["sigma_rad"] * self._sigma_scale
-        if self._is_own:
-            scores = opinions["scores"][np.arange(len(rows)), self._columns[found["label"]]]
-            found["score"] *= np.minimum((scores / found["score"]) ** _SCORE_WEIGHT, _MOST_GAIN)
-            found["score"] **= self._power
-            found["sigma_rad"] *= (sigma_rad / found["sigma_rad"]) ** _SIGMA_WEIGHT
-            found["box"] = _moved_towards(found["box"], opinions["box"])
-        found["sigma_rad"] = np.where(np.isnan(found["sigma_rad"]), sigma_rad, found["sigma_rad"])
+        detections = detections[detections["score"] >= self.floors[detections["label"]]]
+        is_wanted = self.is_wanted[detections["label"]]
+        if is_wanted.any():
+            detections[is_wanted] = self._refined(detections[is_wanted], scene, held)
+        return detections[detections["score"] >= self._floor]
 
-        has_front = self._has_front[found["label"]]
-        quarters, chance = _likeliest_front(opinions["fronts"])
-        found["box"] = respelt(found["box"], quarters * has_front)
+    def look(self, chips: Array, sides_px: Array) -> Array:
+        return load_second_look(self._lender, self._device)(chips, sides_px)
+
+    def joint_scores(self, found: Array, opinions: Array) -> Array:
+        """Return the weighted geometric mean of both looks' scores, for the classes that the second refines."""
+        first = found["score"]
+        second = opinions["scores"][np.arange(len(found)), self._columns[found["label"]]]
+        joint = first * np.minimum((second / first) ** _SCORE_WEIGHT, _MOST_GAIN)
+        return np.where(self._is_refined[found["label"]], joint**self._look.power, first)
+
+    def _refined(self, found: Array, scene: Scene, held: Held | None) -> Array:
+        labels = found["label"]
+        boxes = long_side_first(found["box"])
+        opinions = self.look(cut_chips(scene, boxes, held), boxes[:, SIDES])
+        scores = self.joint_scores(found, opinions)
+        fronts = opinions["fronts"]
+        if self._model.card.remembered:
+            recalled, fronts = load_memory(self._model).recall(labels, scores, boxes[:, SIDES], opinions)
+            scores = np.where(found["score"] >= LEAST_RECALLED, recalled, np.minimum(scores, recalled))
+
+        is_refined = self._is_refined[labels]
+        first_rad = found["sigma_rad"]
+        second_rad = opinions["sigma_rad"] * self._lender.card.sigma_scale
+        sigma_rad = np.where(is_refined, first_rad * (second_rad / first_rad) ** _SIGMA_WEIGHT, first_rad)
+        boxes = np.where(is_refined[:, None], _moved_towards(boxes, opinions["box"]), boxes)
+        has_front = self._has_front[labels]
+        quarters, chance = _likeliest_front(fronts)
+
+        found["score"] = scores
+        found["sigma_rad"] = np.where(np.isnan(first_rad) & self._is_known[labels], second_rad, sigma_rad)
+        found["box"] = respelt(boxes, quarters * has_front)
         found["front"] = chance * has_front
-        refined = detections.copy()
-        refined[rows] = found
-        return refined
+        return found
 
 
 def long_side_first(boxes: Array) -> Array:

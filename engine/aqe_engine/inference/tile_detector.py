@@ -62,7 +62,7 @@ class TileDetector:
         self.postprocessor = PostProcessor(
             model.card, options.min_score, scene.view.gsd_m if options.size_limits else None
         )
-        self._refiner = Refiner(model, device) if options.second_look else None
+        self._refiner = Refiner(model, device, options.score_floor) if options.second_look else None
         self._streams = streams
         self._reader = TileReader(scene)
 
@@ -85,12 +85,10 @@ class TileDetector:
         if not windows:
             return []
         pixels = windows[0].pixels[None] if len(windows) == 1 else np.stack([window.pixels for window in windows])
-        floor = self.options.score_floor
         if not self._refiner:
-            return self._first_look(pixels, windows, floor)
-        found = self._first_look(pixels, windows, self._refiner.floor_before(floor))
-        refined = [self._refiner(each, self.scene, window.held) for each, window in zip(found, windows, strict=True)]
-        return [each[each["score"] >= floor] for each in refined]
+            return self._first_look(pixels, windows, self.options.score_floor)
+        found = self._first_look(pixels, windows, float(self._refiner.floors.min()))
+        return [self._refiner(each, self.scene, window.held) for each, window in zip(found, windows, strict=True)]
 
     def _first_look(self, pixels: Array, windows: list[_Window], floor: float) -> list[Array]:
         if not self.options.thorough:

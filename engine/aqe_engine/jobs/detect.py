@@ -64,8 +64,8 @@ def _search(
 ) -> Summary:
     device = options.device if scheduler and options.device != "auto" else choose_device(options.device)
     model = find_model(options.model, device)
-    if options.second_look:
-        model = Model(model.folder, Refiner(model, device).as_recorded(model.card))
+    if options.second_look and (refiner := Refiner(model, device)).is_wanted.any():
+        model = Model(model.folder, msgspec.structs.replace(model.card, terms=refiner.card.terms))
     if options.classes:
         spelt = tuple(model.card.names[label] for label in model.card.labels_of(options.classes))
         options = msgspec.structs.replace(options, classes=spelt)

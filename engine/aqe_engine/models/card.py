@@ -25,6 +25,7 @@ class ObjectClass(msgspec.Struct, frozen=True):
     length_m: tuple[Positive, Positive] | None = None
     confidence: tuple[Positive, float] = DEFAULT_SCALING
     gsd_m: tuple[Positive, Positive] | None = None  # where retraining has recorded a range of its own
+    wariness: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0.0  # log odds lost by a box like none remembered
 
     def __post_init__(self) -> None:
         _check_rising(self.length_m, f"`length_m` of {self.name}")
@@ -62,6 +63,8 @@ class Look(msgspec.Struct, frozen=True):
 
     classes: tuple[str, ...]
     fronts: tuple[str, ...] = ()
+    is_borrowed: bool = False
+    """Whether it was trained for another detector, whose scores and boxes alone it would improve."""
     power: Annotated[float, msgspec.Meta(ge=0.25, le=4)] = 1.0
     """To which the joint score is raised, so that the default minimum score is the best cut."""
 
@@ -85,6 +88,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     classes: Annotated[tuple[ObjectClass, ...], msgspec.Meta(min_length=1)]
     architecture: Architecture = Architecture()
     second_look: Look | None = None
+    remembered: tuple[str, ...] = ()  # the classes that have examples in its memory
     gsd_m: tuple[Positive, Positive] | None = None
     xi: Share = 0.1
     near_square_ratio: float = 1.2

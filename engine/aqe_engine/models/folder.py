@@ -15,6 +15,7 @@ WEIGHTS = "weights.safetensors"
 CONFIG = "config.toml"
 LOOK_WEIGHTS = "second-look.safetensors"
 LOOK_GRAPH = "second-look.onnx"
+MEMORY = "memory.npy"
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,19 @@ class Model:
 
     @cached_property
     def hash(self) -> str:
-        """The digest of the weights or, for a model that is only an ONNX graph, of that."""
-        return file_digest(self.weights if self.weights.exists() else self.onnx("float32"))
+        """The digest of the weights or, for a model that is only an ONNX graph, of that; and of any memory."""
+        network = file_digest(self.weights if self.weights.exists() else self.onnx("float32"))
+        memory = self.card.sha256.get(MEMORY)
+        return hashlib.sha256((network + memory).encode()).hexdigest() if memory else network
+
+    def network_files(self) -> list[Path]:
+        """Return the files that the detector has."""
+        return [path for path in (self.weights, self.onnx("float32"), self.onnx("int8")) if path.is_file()]
 
     def files(self) -> list[Path]:
         """Return the files that make up the model. Any others in its folder do not."""
-        named = (self.folder / name for name in (CARD, CONFIG, WEIGHTS, LOOK_WEIGHTS, LOOK_GRAPH))
-        paths = (*named, self.onnx("float32"), self.onnx("int8"))
-        return [path for path in paths if path.is_file()]
+        others = (self.folder / name for name in (CARD, CONFIG, LOOK_WEIGHTS, LOOK_GRAPH, MEMORY))
+        return [*self.network_files(), *(path for path in others if path.is_file())]
 
     def check_digest(self, path: Path) -> None:
         """Raise if the card records a digest for one of the model's files that it no longer has."""

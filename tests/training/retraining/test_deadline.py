@@ -10,8 +10,8 @@ from aqe_training.retraining.samples import subsample
 from aqe_training.sample import Sample
 
 
-def budget(left_s, evaluation_s=10):
-    return Budget(SimpleNamespace(seconds=600, left_s=lambda: left_s), 2, evaluation_s)
+def budget(left_s, searching_s=10):
+    return Budget(SimpleNamespace(seconds=600, left_s=lambda: left_s), 2, searching_s)
 
 
 def test_branches_share_what_finishing_leaves():
@@ -20,7 +20,7 @@ def test_branches_share_what_finishing_leaves():
 
 
 def test_a_slow_evaluation_shortens_training_but_a_branch_always_gets_some_time():
-    assert budget(500, evaluation_s=100).training_s(0) < budget(500).training_s(0)
+    assert budget(500, searching_s=100).training_s(0) < budget(500).training_s(0)
     assert budget(-100).training_s(0) == budget(0).training_s(1) > 0
 
 

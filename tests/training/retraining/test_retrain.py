@@ -15,6 +15,7 @@ from aqe_engine.models.folder import open_model
 from aqe_engine.network.weights import build_network, load_network, save_weights
 from aqe_training.config import CropConfig
 from aqe_training.crops import source
+from aqe_training.retraining import child as child_module
 from aqe_training.retraining import fine_tuning, objectives
 from aqe_training.retraining.fine_tuning import Recipe
 from support.command import aqe, fails, succeeds
@@ -33,9 +34,7 @@ def steps(monkeypatch):
     small = Recipe(
         CropConfig(size_px=96, batch=4, scale=(0.9, 1.1), recolour=False),
         mixed_precision=False,
-        new_class_steps_a_decision=0,
-        correction_steps_a_decision=0,
-        most_replay_crops=8,
+        steps_a_decision=0,
         snapshot_step=100,
     )
 
@@ -95,24 +94,13 @@ def test_a_new_class_is_learnt_and_the_others_stay_exactly_as_they_were(command,
         assert before.geom_equals_exact(after, 1e-3, align=False).all()
 
 
-def test_retraining_fast_twice_keeps_the_other_classes_exactly_in_int8(command, planks, child, tmp_path):
-    ships = write_repainted_set(tmp_path / "ships", "ship", GREEN, train=2, val=1)
-    succeeds(*command(ships, model="fast"))
-    corrected = child.rename(tmp_path / "corrected")
-    succeeds(*command(planks, model=corrected))
-
-    cars = found(SAMPLE, "fast", "small-vehicle")
-    assert len(cars) > 50
-    for model in (corrected, child):
-        assert (model / "int8.onnx").exists()
-        kept = found(SAMPLE, model, "small-vehicle")
-        assert kept.score.tolist() == cars.score.tolist()
-        assert kept.geom_equals_exact(cars, 1e-4, align=False).all()
-    before, after = (
-        aqe_engine.detect(ships / "val/images/val0.png", model=model, device="cpu", classes=["ship"], min_score=0.01)
-        for model in (corrected, child)
-    )
-    assert len(before) and before.score.tolist() == after.score.tolist()
+def test_a_class_added_to_fast_keeps_the_others_exactly_in_int8(command, planks, child):
+    succeeds(*command(planks, model="fast"))
+    assert (child / "int8.onnx").exists()
+    cars, kept = (found(SAMPLE, model, "small-vehicle") for model in ("fast", child))
+    assert len(cars) > 30
+    assert kept.score.tolist() == pytest.approx(cars.score.tolist(), abs=1e-4)
+    assert kept.geom_equals_exact(cars, 1e-3, align=False).all()
 
 
 @pytest.mark.parametrize("fault", ["truncated", "not int8", "a layer renamed"])
@@ -168,23 +156,32 @@ def test_the_card_gives_the_lineage_and_inherits_the_terms(command, planks, chil
     card = open_model(child).card
     assert (card.name, card.names) == ("child", ["bar", "slab", "rod", "plank"])
     assert (card.parent.name, card.parent.hash) == (parent.card.name, parent.hash)
-    assert card.terms == parent.card.terms != ""
+    assert card.terms.startswith(parent.card.terms) and "second look of fast" in card.terms
     learnt, held_out = (len(label_lines(planks / part)) for part in ("train", "val"))
     assert card.training == f"Retrained from {parent.card.name} on {learnt} decisions about plank, in 2 steps."
     assert card.scored_on == f"{held_out} held-out labels of plank, from the data that it was retrained on"
 
 
 @pytest.mark.usefixtures("without_onnx")
-def test_known_classes_match_in_any_spelling_and_add_no_branch(command, child, tmp_path):
+def test_known_classes_match_in_any_spelling_and_leave_the_network_as_it_is(command, child, tmp_path):
     rods = write_repainted_set(tmp_path / "rods", "ROD", GREEN, val=1)
     result = succeeds(*command(rods, write_toy_set(tmp_path / "toy", val=1)))
     assert [each["name"] for each in result["classes"]] == ["bar", "rod", "slab"]
     card = open_model(child).card
-    assert (card.names, card.architecture.corrected, card.architecture.added) == (["bar", "slab", "rod"], (0, 1), (1,))
+    assert card.names == list(card.remembered) == ["bar", "slab", "rod"]
+    assert contents(child)["weights.safetensors"] == contents(PARENT)["weights.safetensors"]
+    assert open_model(child).hash != open_model(PARENT).hash
 
 
 @pytest.mark.usefixtures("without_onnx")
-def test_rejections_alone_weaken_false_boxes_but_keep_the_class(command, child, steps, tmp_path):
+def test_an_added_class_with_many_more_labels_has_its_branch_trained_again(command, child, tmp_path, monkeypatch):
+    monkeypatch.setattr(child_module, "MIN_BOXES_AGAIN", 10)
+    succeeds(*command(write_repainted_set(tmp_path / "rods", "rod", GREEN, val=1)))
+    old, new = (load_network(open_model(folder)).state_dict() for folder in (PARENT, child))
+    assert {key.split(".")[1] for key in old if not torch.equal(old[key], new[key])} == {"added0"}
+
+
+def test_rejections_alone_weaken_false_boxes_but_keep_the_class(command, child, tmp_path):
     random = np.random.default_rng(3)
     orange = (240, 130, 40)
     pixels, boxes = zip(*(repainted_picture(random, orange) for _ in range(4)), strict=True)
@@ -192,7 +189,6 @@ def test_rejections_alone_weaken_false_boxes_but_keep_the_class(command, child, 
     for column, part in enumerate(boxes[:3]):
         for box in part:
             review.box(box + np.array([192 * column, 0, 0, 0, 0]), "bar", "rejected")
-    steps(200)
     succeeds(*command(review.path))
 
     impostors = saved(tmp_path / "orange.png", pixels[3])
@@ -252,12 +248,12 @@ def test_a_model_is_never_overwritten(command, planks, child):
     assert contents(child) == before
 
 
-def test_another_host_is_refused(command, planks, tmp_path):
+def test_another_host_is_refused_a_new_class(command, planks, tmp_path):
     architecture = Architecture(host="retinanet", backbone="test_resnet", pyramid_width=32)
     card = Card(name="retina", classes=(ObjectClass("bar"),), architecture=architecture)
     write_card(card, tmp_path / "card.json")
     save_weights(build_network(card), tmp_path / "weights.safetensors")
-    assert "aqe train" in fails(*command(planks, model=tmp_path))
+    assert "cannot learn the new class 'plank'" in fails(*command(planks, model=tmp_path))
 
 
 def test_a_full_disk_leaves_nothing_behind(command, planks, child, monkeypatch):

@@ -39,12 +39,11 @@ def retrain(
     """Teach a model from reviews or labelled folders, keeping what it knows, and compare old with new."""
     deadline = Deadline(60 * minutes)
 
-    from aqe_engine.devices import choose_device, require_torch
+    from aqe_engine.devices import choose_device
     from aqe_engine.models.catalogue import find_model
     from aqe_engine.options import parse_options
     from aqe_training.labels import read_labels
 
-    require_torch("Retraining")
     refuse_existing_model(output)
     parent = find_model(model, choose_device(device))
     sets = [

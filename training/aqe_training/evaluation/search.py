@@ -33,7 +33,7 @@ def search_samples(model: Model, samples: Sequence[Sample], options: Options, re
 
     def plans() -> Iterator[RasterPlan]:
         for members in by_scene.values():
-            scene, labelled = _open(samples[members[0]], model, options, device)
+            scene, labelled = open_searched(samples[members[0]], model, options, device)
             windows = shapely.union_all([samples[index].footprint() for index in members])
             is_whole = windows.covers(labelled.outline)
             area = scene.outline if is_whole else labelled.moved_to(scene, windows) & scene.outline
@@ -53,7 +53,7 @@ def search_samples(model: Model, samples: Sequence[Sample], options: Options, re
     return found
 
 
-def _open(sample: Sample, model: Model, options: Options, device: str) -> tuple[Scene, Scene]:
+def open_searched(sample: Sample, model: Model, options: Options, device: str) -> tuple[Scene, Scene]:
     """Return the scene to search, and the grid that the labels are on."""
     if sample.view:
         scene = sample.scene()

@@ -1,1 +1,1 @@
-"""What the default network minimises: label assignment, the box loss, the class loss and distillation."""
+"""What the default network minimises: label assignment, the box loss and the class loss."""

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from aqe_engine.geometry.boxes import CENTRE
 from aqe_engine.network.codes import Code
@@ -46,12 +45,3 @@ def dense_loss(prediction: Prediction, code: Code, batch: Batch, box_loss: BoxLo
     truth = batch.boxes[:, None].expand(-1, rows.shape[1], -1)
     boxes = box_loss(prediction.codes[images, rows], prediction.references[images, rows], truth)
     return (class_loss + (boxes * weights).sum()) / weights.sum().clamp(min=len(batch.pixels))
-
-
-def distillation_loss(prediction: Prediction, teacher: Prediction) -> Tensor:
-    """Pull every score towards the teacher's, and each box's code too, as far as the teacher believes in it."""
-    scores = teacher.logits.sigmoid()
-    weights = scores.amax(2).square()
-    codes = F.smooth_l1_loss(prediction.codes, teacher.codes, reduction="none", beta=0.1)
-    total = quality_focal(prediction.logits, scores).sum() + 0.25 * (codes.sum(2) * weights).sum()
-    return total / weights.sum().clamp(min=len(scores))

@@ -1,6 +1,5 @@
 """From a trained network to a complete model folder."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -10,7 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from aqe_engine.models.card import Card, write_card
-from aqe_engine.models.folder import CARD, LOOK_GRAPH, LOOK_WEIGHTS, WEIGHTS, Model, open_model, record_digests
+from aqe_engine.models.folder import CARD, WEIGHTS, Model, open_model, record_digests
 from aqe_engine.network.branched import BranchedDetector
 from aqe_engine.network.dense import DenseDetector
 from aqe_engine.network.detector import Detector
@@ -66,11 +65,3 @@ def write_model(
         export_int8(cast(DenseDetector, network), model.onnx("float32"), model.onnx("int8"), pictures, inheritance)
     report.progress("Writing the model", 1, 1)
     return record_digests(model)
-
-
-def copy_second_look(parent: Model, folder: Path) -> None:
-    """Give a retrained model its parent's second look, if that has one."""
-    folder.mkdir(exist_ok=True)
-    for name in (LOOK_WEIGHTS, LOOK_GRAPH) if parent.card.second_look else ():
-        parent.check_digest(parent.folder / name)
-        shutil.copyfile(parent.folder / name, folder / name)

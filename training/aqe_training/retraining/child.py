@@ -1,22 +1,22 @@
-"""The model that a retraining makes: which classes it corrects and adds, its card, and its first weights."""
+"""The model that a retraining makes: which classes it corrects and adds, and its card."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import cast
 
 from msgspec.structs import replace
 
 from aqe_contract.classes import class_key
 from aqe_engine.errors import AqeError
+from aqe_engine.inference.second_look import look_lender, with_second_look
 from aqe_engine.models.card import Card, ObjectClass, Parent
 from aqe_engine.models.folder import Model
-from aqe_engine.network.branched import CORRECTED, BranchedDetector
-from aqe_engine.network.dense import DenseDetector
-from aqe_engine.network.weights import build_network, load_network
 from aqe_engine.reporting import Reporter
 from aqe_training.labels.vocabulary import Vocabulary
 from aqe_training.output.card import learnt_gsd_m, length_limits_m, widen_limits
 from aqe_training.sample import Sample
 
+MIN_BOXES_AGAIN = 100
+_WARINESS = 3.0
 _SHARED_SPREAD = 1.5  # new classes whose resolutions differ by less share a branch, and with it one search
 
 
@@ -48,21 +48,25 @@ def child_card(name: str, parent: Model, trained: Sequence[str], samples: Sequen
     card = parent.card
     architecture = parent.card.architecture
     groups = _by_resolution(
-        ObjectClass(each, length_m=length_limits_m(samples, each), gsd_m=learnt_gsd_m(samples, each, card.gsd_m))
+        ObjectClass(
+            each,
+            length_m=length_limits_m(samples, each),
+            gsd_m=learnt_gsd_m(samples, each, card.gsd_m),
+            wariness=_WARINESS,
+        )
         for each in trained
         if each not in card.names
     )
     new = [each for group in groups for each in group]
-    original = card.names[: len(card.names) - sum(architecture.added)]
-    corrected = {*architecture.corrected, *(label for label, each in enumerate(original) if each in trained)}
     added = (*architecture.added, *map(len, groups))
     return replace(
-        card,
+        with_second_look(card, look_lender(parent).card),
         name=name,
         description=f"{card.name}, retrained on {', '.join(trained)}",
         classes=(*(widen_limits(each, samples) for each in card.classes), *new),
-        architecture=replace(architecture, corrected=tuple(sorted(corrected)), added=added),
+        architecture=replace(architecture, added=added),
         training="",
+        remembered=(),
         scores={},
         scored_on="",
         parent=Parent(card.name, parent.hash),
@@ -84,22 +88,24 @@ def _by_resolution(classes: Iterable[ObjectClass]) -> list[list[ObjectClass]]:
     return groups
 
 
-def load_parent(parent: Model) -> DenseDetector:
-    network = load_network(parent)
-    if not isinstance(network, DenseDetector):
+def classes_to_fine_tune(card: Card, parent: Card, samples: Sequence[Sample]) -> list[str]:
+    """Return the classes whose branches are trained: the new ones, and earlier added ones that have many more labels.
+
+    Classes that share a branch are trained together or not at all, as those left out would be forgotten.
+    """
+    new = card.names[len(parent.classes) :]
+    if new and (parent.imported or parent.architecture.host != "dense"):
         raise AqeError(
-            f"The model {parent.card.name} cannot be retrained: only the default, dense network takes branches. "
-            "Start from another model, or use `aqe train` with this one as the parent."
+            f"The model {parent.name} cannot learn the new class {new[0]!r}: only the default, dense network takes "
+            "more classes. Start from another model, or train one whole."
         )
-    return network
-
-
-def child_network(parent: DenseDetector, card: Card) -> BranchedDetector:
-    """Return the card's network with the parent's weights. A further branch starts as the original neck and heads."""
-    child = cast(BranchedDetector, build_network(card))
-    inherited = parent.state_dict()
-    for name, branch in child.branches.items():
-        keys = [key for key in branch.state_dict() if name == CORRECTED or ".classes." not in key]
-        branch.load_state_dict({key: inherited[key] for key in keys}, strict=False)
-    child.load_state_dict(inherited, strict=False)
-    return child.eval()
+    counts = Counter(class_key(name) for sample in samples for name in sample.names.tolist())
+    checked = {class_key(name) for sample in samples for each in sample.checked for name in each.classes}
+    again = []
+    end = len(parent.classes)
+    for size in reversed(parent.architecture.added):
+        branch = parent.names[end - size : end]
+        end -= size
+        if all(counts[key] >= MIN_BOXES_AGAIN and key in checked for key in map(class_key, branch)):
+            again += branch
+    return again + new

@@ -31,6 +31,11 @@ class Deadline:
         return max(_MIN_COMPARED_PIXELS, _COMPARED_PIXELS_A_SECOND * self.seconds)
 
     @property
+    def remembered_pixels(self) -> float:
+        """How much imagery is searched for examples to remember."""
+        return 2 * self.compared_pixels
+
+    @property
     def decoded_gb(self) -> float:
         """How much imagery is decoded for training."""
         return max(_MIN_DECODED_GB, _DECODED_GB_A_SECOND * self.seconds)
@@ -38,16 +43,16 @@ class Deadline:
 
 @dataclass(frozen=True)
 class Budget:
-    """Shares the time to a deadline between `branches`. `evaluation_s` is what evaluating the parent took."""
+    """Shares the time to a deadline between `branches`. The parent would take `searching_s` to search the rest."""
 
     deadline: Deadline
     branches: int
-    evaluation_s: float
+    searching_s: float
 
     @property
     def finishing_s(self) -> float:
-        """The time to keep for writing the model and evaluating it, which its branches make slower than its parent."""
-        return _WRITING_S + 2 * self.evaluation_s
+        """The time to keep for writing the model and for its searches, which are slower than its parent's."""
+        return _WRITING_S + 1.5 * self.searching_s
 
     def training_s(self, done: int) -> float:
         """Return the time for the next branch, after so many are `done`."""
