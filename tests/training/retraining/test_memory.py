@@ -65,12 +65,16 @@ def test_other_classes_are_untouched(child):
     assert len(before) and before == pytest.approx(after, abs=1e-4)
 
 
-def test_retraining_again_keeps_earlier_decisions_and_counts_none_twice(review, child, tmp_path):
+def test_retraining_again_keeps_earlier_decisions_but_for_those_taken_back(review, child, tmp_path):
     again = shutil.copy(review[0], tmp_path / "again.gpkg")
     execute(again, "UPDATE detections SET status = 'unreviewed' WHERE status = 'rejected'")
+    regretted, rejected = review[3][:5], review[3][5:]
+    for fid in regretted.index.tolist():
+        execute(again, "UPDATE detections SET status = 'accepted' WHERE fid = ?", fid)
     grandchild = succeeds("retrain", again, "-o", tmp_path / "grandchild", "--model", child)["output"]
-    assert len(np.load(tmp_path / "grandchild" / MEMORY)) == len(np.load(review[0].with_name("child") / MEMORY))
-    assert len(at(aqe_engine.detect(SAMPLE, model=grandchild, classes=["small-vehicle"]), review[3])) <= 1
+    found = aqe_engine.detect(SAMPLE, model=grandchild, classes=["small-vehicle"])
+    assert len(at(found, regretted)) == 5
+    assert len(at(found, rejected)) <= 1
 
 
 def test_a_damaged_memory_is_named(child, tmp_path):

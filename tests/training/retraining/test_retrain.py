@@ -105,7 +105,7 @@ def test_a_class_added_to_fast_keeps_the_others_exactly_in_int8(command, planks,
 
 @pytest.mark.parametrize("fault", ["truncated", "not int8", "a layer renamed"])
 def test_a_parents_int8_file_that_does_not_fit_is_refused_before_training(fault, command, planks, child, tmp_path):
-    parent = copy_of_fast(tmp_path / "parent")
+    parent = copy_of_fast(tmp_path / "parent", sha256={})  # as the first release wrote cards
     content = (parent / "int8.onnx").read_bytes()
     damaged = {
         "truncated": content[: len(content) // 2],
@@ -114,7 +114,7 @@ def test_a_parents_int8_file_that_does_not_fit_is_refused_before_training(fault,
     }
     (parent / "int8.onnx").write_bytes(damaged[fault])
     status, events = aqe(*command(planks, model=parent))
-    assert status == 1 and "int8.onnx is damaged or does not fit" in events[-1]["message"]
+    assert status == 1 and "int8.onnx is damaged" in events[-1]["message"]
     assert not any(event.get("stage") == "Training" for event in events)
     assert not child.exists()
 

@@ -23,6 +23,7 @@ from aqe_training.evaluation.search import open_searched, search_samples
 from aqe_training.sample import Sample
 
 MOST_A_CLASS = 1200
+_SAME_COSINE = 0.995
 _LEAST_SURPRISE = 0.05  # so that plain cases are drawn too
 
 
@@ -80,13 +81,20 @@ def _examples(outcomes: Array, refiner: Refiner, scene: Scene, origin: Sequence[
         yield examples
 
 
+def joined(earlier: Array, later: Array) -> Array:
+    """Return both sets of examples. Of a box that is in both, only the later decision counts."""
+    old, new = (each["features"].astype(np.float32) for each in (earlier, later))
+    cosines = (old @ new.T) / np.outer(np.linalg.norm(old, axis=1), np.linalg.norm(new, axis=1)).clip(1e-9)
+    is_same = (cosines > _SAME_COSINE) & (earlier["label"][:, None] == later["label"])
+    return np.concatenate([earlier[~is_same.any(1)], later])
+
+
 def thinned(examples: Array, card: Card) -> Array:
-    """Return at most about `MOST_A_CLASS` examples of each class. Of a box that is there twice, the later counts.
+    """Return at most about `MOST_A_CLASS` examples of each class.
 
     The model's mistakes are kept first. Each example that is drawn stands for those like it that were not.
     """
-    _, last = np.unique(examples["features"][::-1], axis=0, return_index=True)
-    examples = examples[::-1][np.sort(last)]
+    examples = examples.copy()
     slopes, offsets = np.array([each.confidence for each in card.classes])[examples["label"]].T
     surprise = np.abs(examples["is_real"] - confidence(examples["score"], slopes, offsets)) + _LEAST_SURPRISE
     chances = np.ones(len(examples))

@@ -1,5 +1,6 @@
 """One retraining, from labelled data to a model folder and a verdict."""
 
+import functools
 import shutil
 import time
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from aqe_training.output.card import scored_on
 from aqe_training.output.destination import refuse_existing_model
 from aqe_training.retraining.child import child_card, classes_to_fine_tune, classes_to_train
 from aqe_training.retraining.deadline import Deadline
-from aqe_training.retraining.examples import find_examples, thinned
+from aqe_training.retraining.examples import find_examples, joined, thinned
 from aqe_training.retraining.samples import count_decisions, split, subsample
 from aqe_training.retraining.verdict import Comparison, compare
 from aqe_training.sample import LabelSet, measured
@@ -74,10 +75,12 @@ def retrain(
         write_card(replace(card, training=f"{history}.", sha256={}), folder / CARD)
 
         model = open_model(folder)
-        examples = _inherited(parent, card, tuned) + find_examples(model, remembered, names, options, report)
-        model = _remembering(model, examples)
+        inherited = _inherited(parent, card, tuned)
+        examples = find_examples(model, remembered, names, options, report)
+        model = _remembering(model, inherited, examples)
         new = evaluate(model, compared, options, report)
-        model = _remembering(model, examples + find_examples(model, afterwards, names, options, report))
+        examples += find_examples(model, afterwards, names, options, report)
+        model = _remembering(model, inherited, examples)
         card = replace(model.card, scores=new.scores(), scored_on=scored_on(new, "the data that it was retrained on"))
         write_card(card, folder / CARD)
         refuse_existing_model(output)  # another run may have taken the name meanwhile
@@ -99,10 +102,11 @@ def _inherited(parent: Model, card: Card, tuned: Sequence[str]) -> list[Array]:
     return [examples[~np.isin(examples["label"], card.labels_of(tuple(tuned)))]]
 
 
-def _remembering(model: Model, parts: list[Array]) -> Model:
+def _remembering(model: Model, inherited: list[Array], found: list[Array]) -> Model:
     """Write examples into a model's folder, in place of any there."""
-    if sum(map(len, parts)):
-        examples = thinned(np.concatenate(parts), model.card)
+    sets = [thinned(np.concatenate(parts), model.card) for parts in (inherited, found) if parts]
+    if sum(map(len, sets)):
+        examples = functools.reduce(joined, sets)
         np.save(model.folder / MEMORY, examples)
         names = tuple(model.card.names[label] for label in np.unique(examples["label"]))
         model = Model(model.folder, replace(model.card, remembered=names))
