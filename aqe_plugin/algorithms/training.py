@@ -36,7 +36,7 @@ def _class_field_arguments(field: str) -> list[str]:
 
 
 class Retrain(EngineAlgorithm):
-    """Trains a new model from reviews or labelled images, keeping what the old one knows. It needs PyTorch.
+    """Trains a new model from reviews or labelled images, keeping what the old one knows. A new class needs PyTorch.
 
     Part of the ground is held out, and the verdict says whether the new model beats the old one there. Give the new
     folder as the model of Detect objects, or add it on the panel's Models page.

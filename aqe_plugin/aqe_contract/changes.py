@@ -42,3 +42,9 @@ def period(dates: list[str | None]) -> str | None:
     if len(known) > 1:
         return f"{known[0]}/{known[-1]}"
     return known[0] if known else None
+
+
+# The layer of what retraining changed, and the values of its field `difference`.
+DIFFERENCES = "differences"
+DROPPED = "dropped"
+ADDED = "added"

@@ -19,6 +19,7 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
+from aqe_plugin.change.differences import add_differences
 from aqe_plugin.dock.loss_plot import LossPlot
 from aqe_plugin.dock.selectors import ModelBox, training_device_arguments
 from aqe_plugin.dock.task_panel import TaskPanel
@@ -62,7 +63,7 @@ class RetrainPage(QWidget):
         self.name = QLineEdit(placeholderText=f"retrained-{datetime.date.today()}")
         self.minutes = QDoubleSpinBox(minimum=0.1, maximum=1440, decimals=1, value=_DEFAULT_MINUTES, suffix=" min")
         self.start_button = button("Retrain", self._start, "/mActionStart.svg")
-        self.torch_button = button("Retraining needs PyTorch: add it…", self.torch_wanted.emit)
+        self.torch_button = button("A new class needs PyTorch: add it…", self.torch_wanted.emit)
         self.panel = TaskPanel()
         self.plot = LossPlot()
         self.verdict = Text(bold=True)
@@ -75,6 +76,10 @@ class RetrainPage(QWidget):
         self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.switch_button = button("Use the new model", self._switch)
         self.switch_button.hide()
+        self.differences_button = button("Show what changed on the map", self._show_differences)
+        self.differences_button.hide()
+        self._differences = Path()
+        self._learnt_from: list[Path] = []
 
         self._fields = QWidget()
         fields = Form(self._fields)
@@ -89,7 +94,8 @@ class RetrainPage(QWidget):
         fields.add(self.start_button)
         fields.add(self.torch_button)
         layout = QVBoxLayout(self)
-        for widget in (self._fields, self.panel, self.plot, self.verdict, self.summary, self.switch_button, self.table):
+        result = self.verdict, self.summary, self.differences_button, self.switch_button, self.table
+        for widget in (self._fields, self.panel, self.plot, *result):
             layout.addWidget(widget)
         layout.addStretch(1)
         self.panel.busy_changed.connect(self._fields.setDisabled)
@@ -116,7 +122,7 @@ class RetrainPage(QWidget):
         self._refresh()
 
     def _clear_result(self) -> None:
-        for widget in (self.verdict, self.summary, self.table, self.switch_button):
+        for widget in (self.verdict, self.summary, self.table, self.differences_button, self.switch_button):
             widget.hide()
         self.plot.reset()
 
@@ -139,11 +145,13 @@ class RetrainPage(QWidget):
             output = unused_path(Path(self._engine.facts["models_folder"]), name)
             arguments = ["retrain", *map(str, data), "-o", str(output), *rasters.arguments]
             arguments += ["--model", self.parent_model.currentData(), "--minutes", f"{self.minutes.value():g}"]
-            arguments += training_device_arguments()
+            self._learnt_from = data
+            self._differences = unused_path(results_folder(), f"{output.name}-differences", ".gpkg")
+            arguments += ["--differences", str(self._differences), *training_device_arguments()]
             self._clear_result()
             task = self._engine.run(arguments, rasters.credentials)
             task.progressed.connect(self._plot_loss)
-            self.panel.follow(task, "Loading PyTorch and the labels", self._compare)
+            self.panel.follow(task, "Reading the labels", self._compare)
 
     def _data_to_learn_from(self) -> list[Path]:
         ticked = [Path(saved(path)) for path in self.data.ticked()]
@@ -175,7 +183,12 @@ class RetrainPage(QWidget):
         self.table.setVisible(bool(result["classes"]))
         self.switch_button.setText("Use the new model" + ("" if result["verdict"] == "better" else " anyway"))
         self.switch_button.show()
+        self.differences_button.setVisible(any((result["differences"] or {}).values()))
         self._engine.list_models()
+
+    def _show_differences(self) -> None:
+        add_differences(self._differences, Path(self.new_model).name, self._learnt_from)
+        self.differences_button.hide()
 
     def _switch(self) -> None:
         self._engine.use_model(self.new_model)
@@ -191,7 +204,5 @@ class RetrainPage(QWidget):
         self.sweep_button.setVisible(bool(name))
         facts = self._engine.facts
         lacks_torch = bool(facts) and not facts["torch"]
-        self.start_button.setEnabled(bool(facts))
-        self.start_button.setText(("Retrain anyway" if name else "Retrain") if facts else "Looking for PyTorch…")
-        self.start_button.setVisible(not lacks_torch)
+        self.start_button.setText("Retrain anyway" if name else "Retrain")
         self.torch_button.setVisible(lacks_torch)

@@ -2,9 +2,9 @@ import json
 import shutil
 from pathlib import Path
 
-import pytest
 from desktop import ROOT, click, screenshot, wait_until
 from panel import check_everything, child_engines, finish, open_tab, rows, run
+from qgis.core import QgsProject
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QMessageBox
@@ -22,16 +22,22 @@ def start_retraining(dock, minutes):
 
 def test_review_retrain_switch_detect(dock, sample):
     first = run(dock)
-    check_everything(first)
+    workbench = dock.review.workbench
+    wait_until(lambda: not workbench.queue.loading)
+    click(dock.detect.review_button)
+    press(*"XXXXXXXXAA")
+    rejected = [row for row in rows(first) if row["status"] == "rejected"]
     page = dock.retrain
     QTest.keyClicks(page.name, "harbour cars")
-    start_retraining(dock, 0.2)
-    wait_until(lambda: page.plot.losses or page.panel.task is None, 200)
-    assert "left" in page.panel.status.text(), page.panel.error.text()
-    assert page.plot.isVisible()
+    start_retraining(dock, 1)
     finish(page.panel, 400)
+    assert page.verdict.isVisible(), page.panel.error.text()
+    click(page.differences_button)
+    (layer,) = QgsProject.instance().mapLayersByName("What harbour-cars changed")
+    dropped = [box for box in layer.getFeatures() if box["difference"] == "dropped"]
+    assert len(dropped) >= sum(row["score"] >= 0.3 for row in rejected) > 0
+    assert f"drops {len(dropped)} boxes" in page.summary.text()
     screenshot("retrained")
-    assert page.verdict.isVisible()
     assert dock.engine.model["name"] == "fast"
 
     click(page.switch_button)
@@ -50,7 +56,7 @@ def test_review_retrain_switch_detect(dock, sample):
     dock.detect.form.add_to_review.setChecked(False)
     second = run(dock)
     assert rows(second, "runs")[0]["model_hash"] != rows(first, "runs")[0]["model_hash"]
-    assert len(rows(second)) > 50
+    assert 30 < len(rows(second)) < len(rows(first))
 
 
 def test_a_new_class_leads_to_the_sweep_and_is_then_learnt(dock, sample):
@@ -74,16 +80,17 @@ def test_a_new_class_leads_to_the_sweep_and_is_then_learnt(dock, sample):
 
     start_retraining(dock, 5)
     assert not page.advice.isVisible()
-    wait_until(lambda: "Learning" in page.panel.notes.text() or page.panel.task is None, 200)
+    wait_until(lambda: page.plot.losses or page.panel.task is None, 200)
     assert "van" in page.panel.notes.text(), page.panel.error.text()
+    assert "left" in page.panel.status.text()
+    assert page.plot.isVisible()
 
 
-@pytest.mark.slow
 def test_cancelling_leaves_the_models_as_they_were(dock, sample):
     check_everything(run(dock))
     start_retraining(dock, 5)
     trainer = dock.retrain.panel.task.process.processId()
-    wait_until(lambda: len(dock.retrain.plot.losses) > 1 or dock.retrain.panel.task is None, 200)
+    wait_until(lambda: "Learning" in dock.retrain.panel.notes.text(), 200)
     screenshot("retraining")
     click(dock.retrain.panel.cancel_button)
     assert trainer not in child_engines()

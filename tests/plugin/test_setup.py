@@ -86,7 +86,7 @@ def test_retraining_without_pytorch_leads_to_its_installation(dock):
     wait_until(lambda: dock.engine.facts)["torch"] = None
     dock.engine.changed.emit()
     open_tab(dock, "Retrain")
-    assert not dock.retrain.start_button.isVisible()
+    assert dock.retrain.start_button.isVisible()  # corrections need no PyTorch
     click(dock.retrain.torch_button)
     screenshot("setup-torch")
     assert dock.setup.torch_button.isVisible()

@@ -42,7 +42,17 @@ def review(tmp_path_factory):
 def child(review):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "has_torch", lambda: False)
-        return succeeds("retrain", review[0], "-o", review[0].with_name("child"), "--model", "fast")["output"]
+        options = "--model", "fast", "--differences", review[0].with_name("differences.gpkg")
+        return succeeds("retrain", review[0], "-o", review[0].with_name("child"), *options)["output"]
+
+
+def test_the_differences_are_the_boxes_that_only_one_model_shows(review, child):
+    differences = geopandas.read_file(review[0].with_name("differences.gpkg"))
+    old, new = (aqe_engine.detect(SAMPLE, model=model) for model in ("fast", child))
+    dropped, added = (differences[differences["difference"] == each] for each in ("dropped", "added"))
+    assert len(new) - len(old) == len(added) - len(dropped) < -10
+    assert len(at(old, dropped)) == len(dropped)
+    assert len(at(new, added)) == len(added)
 
 
 def test_rejected_boxes_stay_away_and_accepted_ones_stay(review, child):
