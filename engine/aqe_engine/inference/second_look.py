@@ -63,7 +63,9 @@ class Refiner:
         self.is_wanted = self._is_refined | self._has_front | is_remembered | (self._is_known & lacks_sigma)
 
         floors = np.where(self._is_refined, floor ** (1 / self._look.power) / _MOST_GAIN, floor)
-        self.floors = np.where(is_remembered, np.minimum(floors, LEAST_RECALLED), floors)
+        # The examples of an added class are those that its branch was trained on, and would make it too bold.
+        self._may_rise = is_remembered & np.array([not each.wariness for each in model.card.classes])
+        self.floors = np.where(self._may_rise, np.minimum(floors, LEAST_RECALLED), floors)
         """For each class, the least score from the detector that may end at `floor`."""
 
     def __call__(self, detections: Array, scene: Scene, held: Held | None) -> Array:
@@ -91,7 +93,8 @@ class Refiner:
         fronts = opinions["fronts"]
         if self._model.card.remembered:
             recalled, fronts = load_memory(self._model).recall(labels, scores, boxes[:, SIDES], opinions)
-            scores = np.where(found["score"] >= LEAST_RECALLED, recalled, np.minimum(scores, recalled))
+            may_rise = self._may_rise[labels] & (found["score"] >= LEAST_RECALLED)
+            scores = np.where(may_rise, recalled, np.minimum(scores, recalled))
 
         is_refined = self._is_refined[labels]
         first_rad = found["sigma_rad"]

@@ -16,7 +16,7 @@ from aqe_training.output.card import learnt_gsd_m, length_limits_m, widen_limits
 from aqe_training.sample import Sample
 
 MIN_BOXES_AGAIN = 100
-_WARINESS = 3.0
+_WARINESS = 4.0  # a new class has seen only the user's imagery, and would take much else for one of its own
 _SHARED_SPREAD = 1.5  # new classes whose resolutions differ by less share a branch, and with it one search
 
 
