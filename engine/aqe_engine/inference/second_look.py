@@ -18,10 +18,10 @@ from aqe_engine.models.folder import Model
 LEAST_RECALLED = 0.18
 """The least score from the detector that a memory may raise. Weaker boxes are too many to look at."""
 
-_MOST_GAIN = 1.25  # by which the second look multiplies a score, for the same reason
-_SCORE_WEIGHT = 0.4
-_BOX_WEIGHT = 0.4
-_SIGMA_WEIGHT = 0.4
+_MOST_GAIN = 1.2  # by which the second look multiplies a score, for the same reason
+_SCORE_WEIGHT = 0.35
+_BOX_WEIGHT = 0.45
+_SIGMA_WEIGHT = 0.45
 
 
 def look_lender(model: Model) -> Model:

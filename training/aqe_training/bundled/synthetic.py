@@ -89,7 +89,7 @@ def _text(random: np.random.Generator) -> Array:
         words = "".join(random.choice(letters, random.integers(4, 30)))
         origin = (int(random.integers(0, _SIDE_PX // 2)), y)
         font = int(random.integers(0, 6))
-        weight = int(random.integers(1, 2 + 2 * size))
+        weight = int(random.integers(1, int(2 + 2 * size)))
         ink = [(255, 255, 255), (10, 10, 10), tuple(random.integers(0, 256, 3).tolist())][random.integers(3)]
         opposite = tuple(255 - value for value in ink)
         if random.random() < 0.2:
