@@ -78,8 +78,8 @@ def graded(count=4000):
 
 def test_a_second_looks_scores_are_raised_so_that_the_default_cut_is_the_best():
     card = calibrated(replace(CARD, second_look=Look(("car",))), graded())
-    assert 0.4**card.second_look.power == pytest.approx(0.3, abs=0.005)
-    assert card.scores["f1"] > 99.5 > calibrated(CARD, graded()).scores["f1"]
+    assert 0.4**card.second_look.power == pytest.approx(0.305, abs=0.005)
+    assert card.scores["f1"] > 99 > calibrated(CARD, graded()).scores["f1"]
 
 
 def test_headings_are_given_from_the_chance_at_which_they_are_nearly_all_right():

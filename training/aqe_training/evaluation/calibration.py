@@ -22,6 +22,7 @@ from aqe_training.evaluation.search import SCORE_FLOOR
 
 MIN_HITS = 100
 _TRUTH = "at30"  # a box on a real object is no false box, even if it fits too loosely for AP
+_F1_SLACK = 0.005  # of equally good cuts the lowest is best, as a false box is mended sooner than a missed one
 _CUT_LIMITS = (0.2, 0.5)
 _SURE_FRONTS = (0.8, 0.85, 0.9, 0.92, 0.94, 0.96, 0.98, 0.99)
 _HEADINGS_RIGHT = 0.975
@@ -73,8 +74,8 @@ def _with_best_cut(card: Card, evaluation: Evaluation) -> tuple[Card, Evaluation
     hits = np.cumsum(counted[_TRUTH] == HIT)
     if not card.second_look or hits.max(initial=0) < MIN_HITS:
         return card, evaluation
-    f1 = hits / (np.arange(1, len(hits) + 1) + len(evaluation.targets))
-    best_cut = np.clip(counted["score"][f1.argmax()], *_CUT_LIMITS)
+    f1 = 2 * hits / (np.arange(1, len(hits) + 1) + len(evaluation.targets))
+    best_cut = np.clip(counted["score"][f1 >= f1.max() - _F1_SLACK].min(), *_CUT_LIMITS)
     power = round(math.log(evaluation.min_score) / math.log(best_cut), 2)
     outcomes = outcomes.copy()
     outcomes["score"] **= power
