@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from .addresses import redacted
-from .schema import NOT_DETECTED, REJECTED, UNREVIEWED
+from .schema import EXAMPLES, NOT_DETECTED, REJECTED, ROUND_CLASSES, UNREVIEWED
 
 
 @lru_cache(maxsize=4096)
@@ -28,6 +28,13 @@ def searched_classes(settings: str, card: str) -> list[str]:
 def listed_classes(classes: Iterable[str]) -> str:
     """Return the field `classes` of ground that is checked for these."""
     return json.dumps(sorted(classes), ensure_ascii=False)
+
+
+def round_classes(database: sqlite3.Connection) -> list[str]:
+    """Return the classes that the analyst has declared round in a review."""
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [ROUND_CLASSES]).fetchall():
+        return []
+    return [name for (name,) in database.execute("SELECT class FROM round_classes WHERE class != ''")]
 
 
 class _Run(NamedTuple):
@@ -87,9 +94,12 @@ class CheckedClasses:
         if sum(each.raster == run.raster for each in self._runs.values()) == 1:
             return True
         # A merge takes that mark from an empty review, and then only a model's box tells a search from one.
-        if self._exists("SELECT 1 FROM detections WHERE run = ? AND score IS NOT NULL", run.number):
+        is_models = "run = ?"
+        if self._exists("SELECT 1 FROM pragma_table_info('detections') WHERE name = 'found_by'"):
+            is_models += f" AND found_by IS NOT '{EXAMPLES}'"
+        if self._exists(f"SELECT 1 FROM detections WHERE {is_models} AND score IS NOT NULL", run.number):  # nosec B608
             return True
-        return self._exists("SELECT 1 FROM candidates WHERE run = ?", run.number)
+        return self._exists(f"SELECT 1 FROM candidates WHERE {is_models}", run.number)  # nosec B608
 
     def _labelled_by(self, run: int | None) -> list[str]:
         """Return the classes that the analyst has labelled, leaving out what later runs of the raster brought up."""

@@ -15,3 +15,9 @@ def confidence(score: Any, slope: Any, offset: Any) -> Any:
     """Return `sigmoid(slope * logit(score) + offset)`, for numbers or for arrays."""
     odds = (score / (1 + _LEAST_DOUBT - score)) ** slope * math.e**offset
     return odds / (1 + odds)
+
+
+def score_of(chance: Any, slope: Any, offset: Any) -> Any:
+    """Undo `confidence`."""
+    odds = (chance / (1 + _LEAST_DOUBT - chance) / math.e**offset) ** (1 / slope)
+    return odds / (1 + odds)

@@ -27,10 +27,11 @@ def _to_version_2(database: sqlite3.Connection) -> None:
 
 
 def _to_version_3(database: sqlite3.Connection) -> None:
-    """Make room for a box's heading and automatic decision, and for a run's ground."""
+    """Make room for a box's heading, automatic decision and finder, and for a run's ground."""
     for table in (DETECTIONS, CANDIDATES, ORIGINALS):
         _add_column(database, table, "heading_deg", "REAL")
         _add_column(database, table, "auto_decision", "TEXT")
+        _add_column(database, table, "found_by", "TEXT")
     for name in RUN_SHAPES:
         _add_column(database, RUNS, name, "TEXT")
 

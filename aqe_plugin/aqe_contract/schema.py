@@ -15,6 +15,8 @@ RUNS = "runs"
 # These two are made when the first audit begins.
 AUDITS = "audits"
 AUDIT_CELLS = "audit_cells"
+# And this when a class is first declared round.
+ROUND_CLASSES = "round_classes"
 
 UNREVIEWED = "unreviewed"
 ACCEPTED = "accepted"
@@ -28,6 +30,9 @@ EXAMPLE_STATUSES = (ACCEPTED, CORRECTED, ADDED)
 # The values of `auto_decision`. Such a box stays `unreviewed`, so nothing can take it for an analyst's word.
 KEPT = "kept"
 DROPPED = "dropped"
+
+# The value of `found_by` for a box that was suggested for its likeness to examples, and not by the run's model.
+EXAMPLES = "examples"
 
 # Why ground is in `unsearched`.
 OUTSIDE_AREA = "outside the area"
@@ -56,6 +61,7 @@ BOX_FIELDS = (
     Field("confidence", float),
     Field("heading_deg", float, "heading"),
     Field("auto_decision", str, "auto"),
+    Field("found_by", str),
 )
 """The product's own columns in the three layers of boxes. Any other but `fid` and `geom` is the analyst's."""
 

@@ -79,7 +79,7 @@ def prepare_input(imagery: Imagery, area: SearchArea | None, gsd_m: float | None
     output.parent.mkdir(parents=True, exist_ok=True)
     if area is not None:
         prepared.area_file = unused_path(output.parent, f"{output.stem}-area", ".gpkg")
-        _write_area(area, prepared.area_file)
+        write_area(area, prepared.area_file)
     return prepared
 
 
@@ -134,7 +134,7 @@ def _pixels_path(output: Path, prefix: str = "") -> Path:
     return unused_path(output.parent, f"{output.stem[:44]}-{prefix}imagery", ".tif")
 
 
-def _write_area(area: SearchArea, path: Path) -> None:
+def write_area(area: SearchArea, path: Path) -> None:
     options = QgsVectorFileWriter.SaveVectorOptions()
     options.driverName = "GPKG"
     options.layerName = "area"

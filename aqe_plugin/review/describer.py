@@ -33,6 +33,13 @@ def cache_folder(review: Path) -> Path:
     return Path(caches, "aqe-features", hashlib.sha256(os.fsencode(review)).hexdigest()[:16])
 
 
+def ready_engine() -> str:
+    """Return the engine's Python, or refuse while it has yet to be set up or updated."""
+    if not engine_python() or own_engine_is_outdated():
+        raise Refusal("Set up the engine on the Detect page.")
+    return engine_python()
+
+
 class Describer(QObject):
     """`problem` says why boxes go without features, and `share` is how far the longest task has come."""
 
@@ -82,15 +89,14 @@ class Describer(QObject):
             self._forget(task)
 
     def _start(self, request: np.ndarray) -> None:
-        if not engine_python() or own_engine_is_outdated():
-            raise Refusal("Set up the engine on the Detect page.")
+        python = ready_engine()
         rasters = review_rasters([self._review], QgsProject.instance())
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / f"{secrets.token_hex(8)}.request.npy"
         np.save(path, request)
         self._remove_unused_caches()
         self.problem = ""
-        task = EngineTask(engine_python(), self, rasters.credentials)
+        task = EngineTask(python, self, rasters.credentials)
         self._requests[task] = path
         self._shares[task] = 0.0
         task.progressed.connect(partial(self._take_progress, task))

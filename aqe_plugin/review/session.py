@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from qgis.core import QgsGeometry, QgsPointXY
@@ -10,7 +11,7 @@ from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from aqe_plugin.aqe_contract.audit import CELL_PX
 from aqe_plugin.aqe_contract.classes import class_key
-from aqe_plugin.aqe_contract.schema import UNREVIEWED
+from aqe_plugin.aqe_contract.schema import CANDIDATES, UNREVIEWED
 from aqe_plugin.errors import Refusal
 from aqe_plugin.layer_files import FINISH_WRITING
 from aqe_plugin.review.core.audit_plan import AuditRequest
@@ -18,7 +19,7 @@ from aqe_plugin.review.core.finish import Finishing
 from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.index import BoxIndex
 from aqe_plugin.review.core.learning import Learning
-from aqe_plugin.review.core.listing import SIMILAR
+from aqe_plugin.review.core.listing import SIMILAR, SUREST, Filter
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.saving import ConfidenceSaver
@@ -26,6 +27,7 @@ from aqe_plugin.review.core.selection import Selection
 from aqe_plugin.review.core.sweep import Sweep
 from aqe_plugin.review.core.sweep_plan import SweepPlan
 from aqe_plugin.review.describer import Describer
+from aqe_plugin.review.finder import Finder
 from aqe_plugin.review.layers import Layers
 from aqe_plugin.review.rasters import RunRasters
 from aqe_plugin.review.store import queries
@@ -36,7 +38,7 @@ from aqe_plugin.shapes import Area
 class Session(QObject):
     failed = pyqtSignal(str)
     succeeded = pyqtSignal(str)
-    similar_shown = pyqtSignal()
+    gallery_wanted = pyqtSignal()
 
     def __init__(self, review: Review) -> None:
         super().__init__()
@@ -50,17 +52,19 @@ class Session(QObject):
         self.saver = ConfidenceSaver(self.learning)
         self.queue = Queue(self.selection, self.learning, self.layers.saved_filter)
         self.sweep = Sweep(self.selection)
+        self.finder = Finder(self.queue)
         review.has_unsaved_edits = self.layers.have_unsaved_boxes
         self.queue.listed.connect(lambda: self.layers.remember(self.queue.filter))
         self.sweep.moved.connect(lambda: self.layers.show_candidates(self.sweep.offers_candidates))
+        self.sweep.moved.connect(self._stop_finding_in_sweep)
         self.learning.features_wanted.connect(self.describer.ask)
         self.describer.delivered.connect(self.learning.update)
         self.saver.saved.connect(self.layers.reload_boxes)
         FINISH_WRITING[review.path] = self.saver.save
-        for part in (self.queue, self.sweep, self.learning):
+        for part in (self.queue, self.sweep, self.learning, self.finder):
             part.failed.connect(self.failed)
         parts = (self.layers, self.selection, self.index, self.describer, self.learning, self.saver, self.queue)
-        for child in (review, *parts, self.sweep):
+        for child in (review, *parts, self.sweep, self.finder):
             child.setParent(self)
 
     def begin_learning(self) -> None:
@@ -77,9 +81,24 @@ class Session(QObject):
         examples = tuple(detection.fid for detection in self.selection.detections)
         self.selection.clear()
         self.queue.refilter(order=SIMILAR, similar_to=examples, class_name=None, status=UNREVIEWED)
-        self.similar_shown.emit()
+        self.gallery_wanted.emit()
+
+    def find_more(self, class_name: str | None, *, nearby: bool = True) -> None:
+        """Search for more of a class, by default that of the latest drawn box, and list what is suggested."""
+        with self.review.read() as tables:
+            name = class_name or queries.latest_drawn_class(tables)
+        if name is None:
+            raise Refusal("Draw five or ten examples first, or select an accepted box of the class to find.")
+        name = self.review.spelling(name)
+        was_on_show = self.finder.is_on_show and self.finder.class_name == name
+        self.finder.start(name, nearby=nearby)
+        if not was_on_show:
+            self.selection.clear()
+            self.queue.refilter(**asdict(Filter(SUREST, name, CANDIDATES, self.queue.filter.area_wkt)))
+        self.gallery_wanted.emit()
 
     def prepare_finishing(self) -> Finishing:
+        self.finder.stop()
         self.saver.save()
         if (tally := self.queue.tally) is None:
             raise Refusal("The boxes are still being listed. Try again in a moment.")
@@ -137,6 +156,7 @@ class Session(QObject):
         return True
 
     def close(self) -> None:
+        self.finder.stop()
         self.review.forget_history()
         FINISH_WRITING.pop(self.review.path, None)
         self.saver.close()
@@ -146,3 +166,8 @@ class Session(QObject):
         self.index.close()
         self.sweep.close()
         self.deleteLater()
+
+    def _stop_finding_in_sweep(self) -> None:
+        """Marking a cell as checked speaks for its candidates, so they must not change meanwhile."""
+        if self.sweep.cell:
+            self.finder.stop()

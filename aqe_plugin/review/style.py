@@ -27,7 +27,7 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor
 
 from aqe_plugin.aqe_contract.addresses import file_name
-from aqe_plugin.aqe_contract.classes import class_key
+from aqe_plugin.aqe_contract.classes import class_key, round_classes
 from aqe_plugin.aqe_contract.colours import class_colours
 from aqe_plugin.aqe_contract.schema import NOT_DETECTED
 from aqe_plugin.errors import Refusal
@@ -105,7 +105,9 @@ def style_detections(layer: QgsVectorLayer, style: MapStyle | None = None) -> No
     width_mm = PRESENTATION_LINE_MM if style.is_presentation else LINE_MM
     try:
         runs = read_runs(layer_path(layer)).values()
-        no_angle = _is_one_of(name for run in runs for name in run.round_classes)
+        with reading(layer_path(layer)) as tables:
+            declared = round_classes(tables.database)
+        no_angle = _is_one_of([*declared, *(name for run in runs for name in run.round_classes)])
         _label_other_classes(layer, (name for run in runs for name in run.classes))
     except Refusal:
         # Outside a review, such as in GeoJSON, no card says which classes are round.

@@ -99,7 +99,9 @@ def test_a_review_of_the_first_release_gives_a_whole_copy_that_finds_its_raster(
     old = shutil.copy(ROOT / "tests/fixtures/review-v1.gpkg", tmp_path)
     succeeds("learn", old, "-o", tmp_path / "learnt.gpkg", "--raster", SAMPLE)
     for name in ("detections", "candidates", "originals"):
-        copied = layer(tmp_path / "learnt.gpkg", name).drop(columns=["confidence", "heading_deg", "auto_decision"])
+        copied = layer(tmp_path / "learnt.gpkg", name).drop(
+            columns=["confidence", "heading_deg", "auto_decision", "found_by"]
+        )
         assert copied.reset_index(drop=True).equals(layer(old, name).reset_index(drop=True))
     assert layer(tmp_path / "learnt.gpkg").index.equals(layer(old).index)
     for name in ("detections", "candidates"):

@@ -38,6 +38,7 @@ FIELDS = [
     "confidence",
     "heading_deg",
     "auto_decision",
+    "found_by",
 ]
 BOX_LAYERS = ("detections", "candidates")
 AWKWARD = """=cmd|'x'!A1 "); DROP TABLE runs;-- <b>&é"""

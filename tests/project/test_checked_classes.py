@@ -20,8 +20,8 @@ class Review:
         self.database = database
         database.executescript(
             "CREATE TABLE runs (run INTEGER PRIMARY KEY, source, settings, card);"
-            "CREATE TABLE detections (class, score, status, run);"
-            "CREATE TABLE candidates (run);"
+            "CREATE TABLE detections (class, score, status, run, found_by);"
+            "CREATE TABLE candidates (run, found_by);"
             "CREATE TABLE unsearched (reason, run);"
         )
 
@@ -31,7 +31,7 @@ class Review:
 
     def search(self, classes=None, **options):
         run = self.add_run(classes, **options)
-        self.database.execute("INSERT INTO candidates VALUES (?)", [run])
+        self.database.execute("INSERT INTO candidates VALUES (?, NULL)", [run])
         return run
 
     def start_empty(self):
@@ -41,7 +41,7 @@ class Review:
 
     def label(self, name, run, status="added"):
         score = None if status == "added" else 0.5
-        self.database.execute("INSERT INTO detections VALUES (?, ?, ?, ?)", [name, score, status, run])
+        self.database.execute("INSERT INTO detections VALUES (?, ?, ?, ?, NULL)", [name, score, status, run])
 
     def read(self, listed, run):
         return CheckedClasses(self.database).of(None if listed is None else listed_classes(listed), run)
@@ -120,3 +120,12 @@ def test_the_first_releases_review_is_checked_for_its_models_classes_and_its_own
         classes = CheckedClasses(database).of(*area)
     assert len(classes) == 16
     assert {"shed", "small-vehicle"} <= classes
+
+
+def test_suggestions_from_examples_do_not_make_a_search_of_an_empty_review(review):
+    empty = review.start_empty()
+    review.database.execute("INSERT INTO candidates VALUES (?, 'examples')", [empty])
+    review.database.execute("INSERT INTO detections VALUES ('tent', 0.5, 'accepted', ?, 'examples')", [empty])
+    merged = review.search(["ship"])
+    review.database.execute("DELETE FROM unsearched")
+    assert review.read(None, merged) == {"ship", "tent"}

@@ -25,6 +25,7 @@ class Gallery(QObject):
         self._selection = queue.selection
         self.start = 0
         self.size = 1
+        self._end = 0  # a page stays short when more boxes come after it
         self.page: list[Detection] = []
         self.next_page: list[Detection] = []
         queue.review.changed.connect(self._follow)
@@ -37,7 +38,8 @@ class Gallery(QObject):
 
     def go(self, start: int) -> None:
         fids = self._queue.fids
-        end = start + self.size
+        end = min(start + self.size, len(fids))
+        self._end = end
         self.page = self._queue.review.detections(fids[start:end])
         self.next_page = self._queue.review.detections(fids[end : end + self.size])
         self.start = start
@@ -46,7 +48,8 @@ class Gallery(QObject):
         self.turned.emit()
 
     def turn(self, pages: int) -> None:
-        if (start := max(self.start + pages * self.size, 0)) < len(self._queue.fids):
+        start = self._end + (pages - 1) * self.size if pages > 0 else max(self.start + pages * self.size, 0)
+        if start < len(self._queue.fids):
             self.go(start)
 
     def undecided(self) -> list[Detection]:
@@ -65,7 +68,7 @@ class Gallery(QObject):
             self.accept()
         else:
             self._selection.reject()
-        following = self._queue.next_undecided(min(self.start + self.size, len(self._queue.fids)))
+        following = self._queue.next_undecided(min(self._end, len(self._queue.fids)))
         self.go(self.start if following is None else following)
 
     def move_on(self, decided: Detection | None) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from qgis.core import QgsCoordinateTransform, QgsCsException, QgsGeometry, QgsProject
 
 from aqe_plugin.aqe_contract.classes import class_key
+from aqe_plugin.aqe_contract.finding import SAME_CLASS_IOU
 from aqe_plugin.aqe_contract.schema import (
     CANDIDATES,
     CHECKED_AREAS,
@@ -34,8 +35,7 @@ from aqe_plugin.review.store.records import Detection, Row, RunRecord, without_s
 from aqe_plugin.review.store.tables import Tables
 from aqe_plugin.shapes import Area, polygons, union
 
-# Two boxes are one object above this IoU. Between classes it takes more, as a ship may lie in a harbour.
-SAME_CLASS_IOU = 0.3
+# Boxes of two classes are one object above this IoU. It is more than within a class, as a ship may lie in a harbour.
 OTHER_CLASS_IOU = 0.5
 # Two centres are in one place within this share of the shorter side of a box's envelope.
 CONCENTRIC_SHARE = 0.25
@@ -226,7 +226,10 @@ class _Merger:
         found_again = twins or [old for old in stale if is_same_class(box, old) and _is_concentric(box, old)]
         for old in found_again:
             self._tables.delete(old.table, old.row)
-        self._tables.insert_box(table, box.values(), found_again[0].fid if found_again else None)
+        values = box.values()
+        if self._review.is_declared_round(box.class_name):
+            values |= {"azimuth_deg": None, "heading_deg": None}
+        self._tables.insert_box(table, values, found_again[0].fid if found_again else None)
         return table == DETECTIONS
 
     def _old_boxes(self, geometry: QgsGeometry) -> Iterator[Detection]:

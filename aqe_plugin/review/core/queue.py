@@ -34,6 +34,7 @@ class Queue(QObject):
 
     listed = pyqtSignal()
     reordered = pyqtSignal()
+    renewed = pyqtSignal()  # the boxes to come are others
     counted = pyqtSignal()
     moved = pyqtSignal()
     failed = pyqtSignal(str)
@@ -65,6 +66,7 @@ class Queue(QObject):
         self.index.loaded.connect(self._load)
         self.index.edited.connect(self._follow)
         self.index.failed.connect(self._fail)
+        self.review.suggested.connect(self._renew)
         learning.updated.connect(self._follow_learning)
         self._load()
 
@@ -128,6 +130,10 @@ class Queue(QObject):
             self.go(self.fids.index(detection.fid))
         return listed
 
+    def settled_fids(self) -> list[int]:
+        """Return the boxes that keep their place."""
+        return self.fids[: self._kept()]
+
     def suggestion_at(self, position: int) -> str | None:
         """Return the class that is offered for a box. It does not change under the analyst's eyes."""
         if self._listing is None or self.filter.order != SUGGESTED or position >= len(self.fids):
@@ -178,6 +184,21 @@ class Queue(QObject):
                 self.failed.emit(str(error))
         if self._listed_with is not self._learning.evidence:
             self._follow_learning()
+
+    def _renew(self) -> None:
+        """List the boxes to come afresh. That is done at once, as a page must not be turned to boxes that are gone."""
+        boxes = self.index.boxes
+        head = None if self._listing is None else self._listing.rows[: self._kept()]
+        if boxes is None or head is None or not len(head) or boxes.are(GONE)[head].any():
+            self._load()
+            return
+        self._reorderer.cancel()
+        listing = list_boxes(boxes, self.index.classes, self._learning.evidence, self.filter)
+        tail = listing.rows[~np.isin(listing.rows, head)]
+        self._listing = listing._replace(rows=np.concatenate([head, tail]))
+        self.fids = boxes.fids[self._listing.rows].tolist()
+        self.renewed.emit()
+        self.reordered.emit()
 
     def _follow_learning(self) -> None:
         if self.loading:

@@ -12,8 +12,16 @@ from typing import Any, NamedTuple, TypeVar
 from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry, QgsRectangle, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from aqe_plugin.aqe_contract.classes import class_key
-from aqe_plugin.aqe_contract.schema import CANDIDATES, CHECKED_AREAS, DETECTIONS, ORIGINALS, RUNS, UNSEARCHED
+from aqe_plugin.aqe_contract.classes import class_key, round_classes
+from aqe_plugin.aqe_contract.schema import (
+    CANDIDATES,
+    CHECKED_AREAS,
+    DETECTIONS,
+    ORIGINALS,
+    ROUND_CLASSES,
+    RUNS,
+    UNSEARCHED,
+)
 from aqe_plugin.errors import Refusal
 from aqe_plugin.review.core.ground import Box, Front, Ground
 from aqe_plugin.review.store import migrations, queries
@@ -26,14 +34,20 @@ Result = TypeVar("Result")
 
 MANY_ROWS = 500
 """A change of more is made on another thread, as it would hold up the window."""
+MANY_SUGGESTIONS = 3000
+"""They come while the analyst is at work, so a short hold-up is better than a dialog that takes the keys."""
 
 
 class Change(NamedTuple):
-    """One action of the analyst's, undone as a whole. A bulk change has a journal in place of edits."""
+    """One action of the analyst's, undone as a whole. A bulk change has a journal in place of edits.
+
+    `suggested` are the edits by which the suggestions were replaced after it.
+    """
 
     label: str
     edits: list[Edit]
     journal: Journal | None = None
+    suggested: tuple[Edit, ...] = ()
 
 
 def read_runs(path: Path) -> dict[int, RunRecord]:
@@ -60,6 +74,7 @@ class Review(QObject):
 
     about_to_write = pyqtSignal()
     changed = pyqtSignal(object)  # the list of Edits, once they are on disk
+    suggested = pyqtSignal()  # after `changed`, when suggestions have come or gone
     reloaded = pyqtSignal()  # after a bulk change, when anything may be different
 
     def __init__(self, path: Path) -> None:
@@ -75,6 +90,7 @@ class Review(QObject):
         self.is_writable = all(os.access(each, os.W_OK) for each in (path, path.parent))
         self._turn = RLock()
         self._read_runs()
+        self._read_round_classes()
         with self.read() as tables:
             for table in (DETECTIONS, CANDIDATES, ORIGINALS, CHECKED_AREAS, UNSEARCHED):
                 # Fails here, and not in mid-review, on a file that lacks a layer or its spatial index.
@@ -96,7 +112,10 @@ class Review(QObject):
         return class_key(class_name) in self._spellings
 
     def is_round(self, class_name: str | None) -> bool:
-        return class_key(class_name or "") in self._round_keys
+        return class_key(class_name or "") in self._round_keys or self.is_declared_round(class_name)
+
+    def is_declared_round(self, class_name: str | None) -> bool:
+        return class_key(class_name or "") in self._declared_round_keys
 
     def spelling(self, class_name: str) -> str:
         """Return a class's name as the model spells it, if a model knows it."""
@@ -131,9 +150,11 @@ class Review(QObject):
 
     def measures(self, box: Box, class_name: str, run: RunRecord) -> Row:
         """Return the fields that follow from a box's shape, front and class."""
+        return self.measures_as(box, self.is_round(class_name), run)
+
+    def measures_as(self, box: Box, is_round: bool, run: RunRecord) -> Row:
         if not self.ground.crs.isValid():
             return dict.fromkeys(("length_m", "width_m", "azimuth_deg", "heading_deg"))
-        is_round = self.is_round(class_name)
         if is_round or box.front is Front.UNKNOWN:
             box = box.lengthwise()
         has_axis = box.front is not Front.UNKNOWN or box.length >= run.near_square_ratio * box.width
@@ -194,8 +215,19 @@ class Review(QObject):
 
     def change_rows(self, label: str, count: int, work: Callable[[Tables], Result]) -> Result:
         """Make one step of the history of work on about so many rows."""
-        result, edits = self._edit(count, work)
+        result, edits = self._edit(count > MANY_ROWS, work)
         self._conclude(label, edits)
+        return result
+
+    def change_suggestions(self, label: str | None, count: int, work: Callable[[Tables], Result]) -> Result:
+        """Replace about so many suggestions, as a step of the history or, with no `label`, as part of the last."""
+        result, edits = self._edit(count > MANY_SUGGESTIONS, work)
+        if edits:
+            if label:
+                self._remember(Change(label, []))
+            self.done[-1] = self.done[-1]._replace(suggested=(*self.done[-1].suggested, *edits))
+            self._announce(edits)
+            self.suggested.emit()
         return result
 
     def change_in_bulk(self, label: str, work: Callable[[Tables, Event], Result]) -> Result:
@@ -213,11 +245,14 @@ class Review(QObject):
         return result
 
     def undo(self) -> list[Edit]:
-        edits = [edit.reversed() for edit in reversed(self.done[-1].edits)]
+        """Return the edits to the boxes that the analyst had decided on; so does `redo`."""
+        change = self.done[-1]
+        edits = [edit.reversed() for edit in reversed([*change.edits, *change.suggested])]
         return self._replay("undo", self.done, self.undone, edits)
 
     def redo(self) -> list[Edit]:
-        return self._replay("redo", self.undone, self.done, self.undone[-1].edits)
+        change = self.undone[-1]
+        return self._replay("redo", self.undone, self.done, [*change.edits, *change.suggested])
 
     def forget_history(self) -> None:
         """Free the disk space that the journals take."""
@@ -231,6 +266,11 @@ class Review(QObject):
     def _conclude(self, label: str, edits: list[Edit]) -> None:
         if edits:
             self._remember(Change(label, edits))
+        self._announce(edits)
+
+    def _announce(self, edits: list[Edit]) -> None:
+        if any(edit.table == ROUND_CLASSES for edit in edits):
+            self._read_round_classes()
         self.changed.emit(edits)
 
     def _replay(self, label: str, source: list[Change], target: list[Change], edits: list[Edit]) -> list[Edit]:
@@ -240,13 +280,15 @@ class Review(QObject):
             target.append(source.pop())
             self._reload()
             return []
-        _, made = self._edit(len(edits), lambda tables: list(map(tables.replay, edits)))
+        _, made = self._edit(len(edits) > MANY_ROWS, lambda tables: list(map(tables.replay, edits)))
         target.append(source.pop())
-        self.changed.emit(made)
-        return made
+        self._announce(made)
+        if suggested := {(edit.table, edit.row["fid"]) for edit in target[-1].suggested}:
+            self.suggested.emit()
+        return [edit for edit in made if (edit.table, edit.row["fid"]) not in suggested]
 
-    def _edit(self, count: int, work: Callable[[Tables], Result]) -> tuple[Result, list[Edit]]:
-        if count > MANY_ROWS:
+    def _edit(self, is_long: bool, work: Callable[[Tables], Result]) -> tuple[Result, list[Edit]]:
+        if is_long:
             return self.write_at_length("change", lambda tables: (work(tables), tables.edits))
         self._prepare_to_write()
         with self.write() as tables:
@@ -271,6 +313,10 @@ class Review(QObject):
     def _reload(self) -> None:
         self._read_runs()
         self.reloaded.emit()
+
+    def _read_round_classes(self) -> None:
+        with self.read() as tables:
+            self._declared_round_keys = set(map(class_key, round_classes(tables.database)))
 
     def _read_runs(self) -> None:
         self.runs = read_runs(self.path)

@@ -9,10 +9,12 @@ from qgis.PyQt.QtWidgets import QApplication, QFrame, QLineEdit, QListWidget, QL
 from aqe_plugin.aqe_contract.classes import class_key
 
 _NAME = Qt.ItemDataRole.UserRole
+_IS_NEW_ROUND = Qt.ItemDataRole.UserRole + 1
 
 
 class ClassPicker(QFrame):
     chosen = pyqtSignal(str)
+    round_named = pyqtSignal(str)  # before `chosen`, for a new class that is to be round
     closed = pyqtSignal()
 
     def __init__(self, parent: QWidget) -> None:
@@ -55,15 +57,20 @@ class ClassPicker(QFrame):
         typed = class_key(name)
         matches = [known for known in self._classes if typed in class_key(known)]
         matches.sort(key=lambda known: (class_key(known) != typed, not class_key(known).startswith(typed)))
-        entries = [(known, known) for known in matches]
+        entries = [(known, known, False) for known in matches]
         if name and typed not in map(class_key, matches):
-            entries.append((f"New class: {name}", name))
+            entries += [(f"New class: {name}", name, False), (f"New round class: {name}", name, True)]
         self.matches.clear()
-        for label, value in entries:
-            QListWidgetItem(label, self.matches).setData(_NAME, value)
+        for label, value, is_new_round in entries:
+            item = QListWidgetItem(label, self.matches)
+            item.setData(_NAME, value)
+            item.setData(_IS_NEW_ROUND, is_new_round)
         self.matches.setCurrentRow(0)
 
     def _choose(self, item: QListWidgetItem | None) -> None:
         if item is not None:
-            self.chosen.emit(item.data(_NAME))
+            name = item.data(_NAME)
+            if item.data(_IS_NEW_ROUND):
+                self.round_named.emit(name)
+            self.chosen.emit(name)
             self.hide()

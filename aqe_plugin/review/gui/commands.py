@@ -11,6 +11,7 @@ from qgis.gui import QgsMapCanvas
 from qgis.PyQt.QtGui import QCursor
 from qgis.PyQt.QtWidgets import QAction, QWidget
 
+from aqe_plugin.review.core import roundness
 from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.sketches import completed
 from aqe_plugin.review.gui.box_tool import BoxTool
@@ -29,6 +30,7 @@ LEGEND = (
     ("H", "front"),
     ("C", "class"),
     ("S", "similar"),
+    ("F", "find more"),
     ("N", "new box"),
     ("Ctrl+Z", "undo"),
     ("+ −", "zoom"),
@@ -41,7 +43,9 @@ DRAWING_LEGEND = (
     ("Click", "both ends of one side, then the opposite side"),
     ("Esc", "start the box again"),
     ("N", "stop drawing"),
+    ("F", "find more like these"),
     ("C", "class"),
+    ("O", "round class"),
     ("Ctrl+Z", "undo"),
     ("+ −", "zoom"),
     ("B", "brighten"),
@@ -90,6 +94,8 @@ class Commands:
             "H",
         )
         self.similar = self._add("Show similar boxes", "search", session.show_similar, "S")
+        self.find_more = self._add("Find more like these", "mActionSelectByForm", self._find_more, "F")
+        self.round = self._add("This class is round", "mActionCircleCenterPoint", self._toggle_round, "O")
         self.choose_class = self._add("Class", "", self._ask_class, "C")
         self.edit = self._add("Select, move, turn and resize boxes", "mActionMoveFeature", self._edit, "V")
         self.draw = self._add("Draw new boxes", "mActionRectangle3PointsDistance", self._draw, "N")
@@ -104,11 +110,12 @@ class Commands:
         self.turns = {self.turn_left: "↺", self.turn_right: "↻", self.quarter_turn: "90°", self.turn_front: "⇅"}
         for action, text in self.turns.items():
             action.setText(text)
-        for action in (self.edit, self.draw):
+        for action in (self.edit, self.draw, self.round):
             action.setCheckable(True)
 
         self.tool.drawn.connect(self._name_box)
         self.tool.sketched.connect(lambda sketch: session.attempt(self._preview, sketch))
+        self.picker.round_named.connect(lambda name: session.attempt(roundness.declare, review, name, True))
         self.picker.chosen.connect(lambda name: session.attempt(self._give_class, name))
         self.picker.closed.connect(self._drop_unnamed)
         tool_signals = (self.tool.activated, self.tool.deactivated, self.tool.drawing_changed)
@@ -143,6 +150,17 @@ class Commands:
 
     def _toggle_model_view(self) -> None:
         self._session.rasters.toggle_model_view(self._session.rasters.run_at(self._view.centre()))
+
+    def _find_more(self) -> None:
+        self._session.find_more(self._class_at_work())
+        self.tool.set_drawing(False)
+
+    def _toggle_round(self) -> None:
+        review = self._session.review
+        # The button has been toggled by the click, whatever comes of it.
+        self._show_state()
+        if name := self._class_at_work():
+            roundness.declare(review, name, not review.is_round(name))
 
     def _edit(self) -> None:
         self.take_map()
@@ -191,6 +209,11 @@ class Commands:
             return selected.class_name
         return self._drawing_class if self.tool.drawing else None
 
+    def _class_at_work(self) -> str | None:
+        """Return the class of the last box in hand, or else the one being drawn, or else the queue's."""
+        in_hand = self._session.selection.detections
+        return (in_hand[-1].class_name if in_hand else self._class_in_hand()) or self._session.queue.filter.class_name
+
     def _show_state(self) -> None:
         review = self._session.review
         in_hand = bool(self._session.selection.detections)
@@ -203,5 +226,7 @@ class Commands:
         for action, verb, changes in ((self.undo, "Undo", review.done), (self.redo, "Redo", review.undone)):
             action.setEnabled(bool(changes))
             action.setToolTip(f"{verb} {changes[-1].label}" if changes else verb)
+        self.round.setEnabled(self._class_at_work() is not None)
+        self.round.setChecked(review.is_round(self._class_at_work()))
         self.edit.setChecked(self.tool.isActive() and not self.tool.drawing)
         self.draw.setChecked(self.tool.drawing)

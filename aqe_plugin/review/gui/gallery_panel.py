@@ -117,12 +117,12 @@ class GalleryPanel(Panel):
             self.grid.clear()
             self.grid.addItems([detection.class_name for detection in self.gallery.page])
         self.back.setEnabled(self.gallery.start > 0)
-        self.forward.setEnabled(bool(self.gallery.next_page))
         if self.gallery.page:
             self.session.attempt(self.session.rasters.require, self.session.review.run_of(self.gallery.page[0].row))
         self._request_chips()
 
     def _request_chips(self) -> None:
+        self.forward.setEnabled(bool(self.gallery.next_page))
         if self.isVisible():
             self.chips.want(self.gallery.page + self.gallery.next_page)
             self._show_chips()

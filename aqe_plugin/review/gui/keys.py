@@ -13,7 +13,23 @@ from qgis.PyQt.QtWidgets import QAbstractSpinBox, QApplication, QComboBox
 
 Bindings = dict[str, Callable[[], Any]]
 # Holding one of these down would decide on boxes that nobody has seen.
-_NO_REPEAT = {"A", "X", "Return", "Enter", "Del", "Backspace", "Space", "Shift+Space", "N", "C", "H", "Shift+H", "S"}
+_NO_REPEAT = {
+    "A",
+    "X",
+    "Return",
+    "Enter",
+    "Del",
+    "Backspace",
+    "Space",
+    "Shift+Space",
+    "N",
+    "C",
+    "H",
+    "Shift+H",
+    "S",
+    "F",
+    "O",
+}
 _MODIFIERS = {
     "Ctrl+": Qt.KeyboardModifier.ControlModifier,
     "Alt+": Qt.KeyboardModifier.AltModifier,

@@ -14,6 +14,13 @@ from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.sweep import Sweep
 from aqe_plugin.review.core.tally import Outlook, Tally
 from aqe_plugin.review.describer import Describer
+from aqe_plugin.review.finder import Finder
+from aqe_plugin.wording import percent
+
+# The links in a note.
+SORT = "sort"
+STOP = "stop"
+SEARCH_ALL = "search all"
 
 _ESTIMATE_TIP = (
     "The mistakes expected among the boxes that you have not decided, once each is kept or dropped by its confidence: "
@@ -23,7 +30,7 @@ _ESTIMATE_TIP = (
 
 
 class Progress(QWidget):
-    """`note` may hold a link, to the boxes for which another class is suggested."""
+    """`note` may hold one of the links above."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,9 +54,9 @@ class Progress(QWidget):
         # A note that comes and goes must not change how many chips make a page.
         self.note.setFixedHeight(self.fontMetrics().height())
 
-    def show_queue(self, queue: Queue, describer: Describer) -> None:
+    def show_queue(self, queue: Queue, describer: Describer, finder: Finder) -> None:
         self._offer_finishing(True)
-        self.note.clear()
+        self.note.setText(_finding_note(finder))
         self.note.setToolTip(html.escape(describer.problem))
         tally = queue.tally
         if tally is None:
@@ -65,7 +72,7 @@ class Progress(QWidget):
         estimate = f"{'Finishing leaves' if outlook.waiting else 'Likely left:'} {false:,.0f} false, "
         estimate += f"{missed:,.0f} missed, {turned:,.0f} turned"
         self._show(*_how_far(queue, tally, outlook), estimate)
-        self.note.setText(_note(queue, outlook, describer))
+        self.note.setText(_finding_note(finder) or _note(queue, outlook, describer))
 
     def show_sweep(self, sweep: Sweep) -> None:
         self._offer_finishing(False)
@@ -105,9 +112,18 @@ def _how_far(queue: Queue, tally: Tally, outlook: Outlook) -> tuple[int, int, st
     return outlook.decided, outlook.decided + outlook.worth_a_look, text
 
 
+def _finding_note(finder: Finder) -> str:
+    if finder.progress is not None:
+        how_far = f"Finding more: {finder.progress:.0%}" if finder.progress else "Learning from your boxes…"
+        return f'{how_far} <a href="{STOP}">Stop</a>'
+    if finder.is_on_show and finder.coverage is not None and finder.coverage < 1:
+        return f'Searched {percent(finder.coverage)} of the ground. <a href="{SEARCH_ALL}">Search it all</a>'
+    return ""
+
+
 def _note(queue: Queue, outlook: Outlook, describer: Describer) -> str:
     if outlook.suggested and queue.filter.order != SUGGESTED:
-        return f'{outlook.suggested:,} may be of another class. <a href="sort">Sort them</a>'
+        return f'{outlook.suggested:,} may be of another class. <a href="{SORT}">Sort them</a>'
     if not outlook.waiting:
         return "Done. Press 3 to sweep for misses."
     if describer.problem:

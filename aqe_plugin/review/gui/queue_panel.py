@@ -47,6 +47,7 @@ class QueuePanel(Panel):
         self.table.selectionModel().selectionChanged.connect(self._take_rows)
         self.table.clicked.connect(self._take_rows)
         queue.counted.connect(self._show_counts)
+        queue.renewed.connect(self._show_position)
         session.selection.changed.connect(self._show_position)
         steps = {"Left": -1, "Up": -1, "Right": 1, "Down": 1, "PgUp": -10, "PgDown": 10}
         self.bindings = {key: partial(queue.step, places) for key, places in steps.items()}
@@ -143,6 +144,7 @@ class QueueTable(QAbstractTableModel):
         self._fids = queue.fids
         self._read: dict[int, Detection | None] = {}
         queue.listed.connect(self._reset)
+        queue.renewed.connect(self._reset)
         queue.counted.connect(self._refresh)
         queue.reordered.connect(self._refresh)
 

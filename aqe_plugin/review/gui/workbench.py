@@ -30,7 +30,7 @@ from aqe_plugin.review.gui.finish_dialog import FinishDialog
 from aqe_plugin.review.gui.gallery_panel import GalleryPanel
 from aqe_plugin.review.gui.keys import Bindings, Keys
 from aqe_plugin.review.gui.map_view import MapView
-from aqe_plugin.review.gui.progress import Progress
+from aqe_plugin.review.gui.progress import SEARCH_ALL, SORT, STOP, Progress
 from aqe_plugin.review.gui.qgis_selection import QgisSelection
 from aqe_plugin.review.gui.queue_panel import QueuePanel
 from aqe_plugin.review.gui.sweep_panel import SweepPanel
@@ -80,17 +80,18 @@ class Workbench(QWidget):
         self.commands.tool.deactivated.connect(partial(self._canvas.removeEventFilter, self.keys))
         self.commands.tool.drawing_changed.connect(self._show_legend)
         self.tabs.currentChanged.connect(self._change_tab)
-        session.similar_shown.connect(self._show_gallery)
+        session.gallery_wanted.connect(self._show_gallery)
         session.queue.moved.connect(self._look_at_box)
         session.sweep.moved.connect(self._look_at_cell)
         session.selection.changed.connect(self._take_map)
         session.queue.counted.connect(self._show_progress)
         session.sweep.counted.connect(self._show_sweep_progress)
         session.describer.changed.connect(self._show_progress)
+        session.finder.changed.connect(self._show_progress)
         self.filters.chosen.connect(self.setFocus)
         self.qgis_selection.taken.connect(self._take_keys)
         self.progress.finish.clicked.connect(lambda: session.attempt(self._finish))
-        self.progress.note.linkActivated.connect(self._sort_by_suggestion)
+        self.progress.note.linkActivated.connect(self._follow_link)
         self._change_tab()
 
     def showEvent(self, _: QShowEvent) -> None:
@@ -142,7 +143,9 @@ class Workbench(QWidget):
     def _toolbar(self) -> QToolBar:
         commands = self.commands
         bar = QToolBar(iconSize=QSize(18, 18))
-        bar.addActions([commands.edit, commands.draw, commands.similar, commands.model_view])
+        bar.addActions(
+            [commands.edit, commands.draw, commands.round, commands.find_more, commands.similar, commands.model_view]
+        )
         bar.addSeparator()
         bar.addActions([commands.undo, commands.redo])
         return bar
@@ -200,6 +203,15 @@ class Workbench(QWidget):
     def _show_gallery(self) -> None:
         self.tabs.setCurrentWidget(self.gallery_panel)
 
+    def _follow_link(self, link: str) -> None:
+        finder = self.session.finder
+        actions = {
+            SORT: self._sort_by_suggestion,
+            STOP: finder.stop,
+            SEARCH_ALL: partial(self.session.find_more, finder.class_name, nearby=False),
+        }
+        self.session.attempt(actions[link])
+
     def _sort_by_suggestion(self) -> None:
         self.queue.refilter(order=SUGGESTED, status=UNREVIEWED)
         self._show_gallery()
@@ -228,4 +240,4 @@ class Workbench(QWidget):
     def _show_progress(self) -> None:
         self._show_sweep_progress()
         if self.tabs.currentWidget() is not self.sweep_panel:
-            self.progress.show_queue(self.queue, self.session.describer)
+            self.progress.show_queue(self.queue, self.session.describer, self.session.finder)

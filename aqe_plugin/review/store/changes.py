@@ -25,14 +25,7 @@ def identity_of(review: Tables) -> str:
 def keep_decision(review: Tables, earlier: str, change: Row, decision: str | None) -> None:
     """Record a decision about a row of a comparison with the review `earlier`, or with None, take it back."""
     database = review.database
-    database.execute(
-        "CREATE TABLE IF NOT EXISTS change_decisions "
-        "(fid INTEGER PRIMARY KEY AUTOINCREMENT, earlier TEXT, before_fid INTEGER, after_fid INTEGER, change TEXT)"
-    )
-    database.execute(
-        "INSERT OR IGNORE INTO gpkg_contents (table_name, data_type, identifier) VALUES (?, 'attributes', ?)",
-        [CHANGE_DECISIONS, CHANGE_DECISIONS],
-    )
+    review.add_table(CHANGE_DECISIONS, "earlier TEXT, before_fid INTEGER, after_fid INTEGER, change TEXT")
     key = [earlier, change["before_fid"], change["after_fid"]]
     database.execute("DELETE FROM change_decisions WHERE earlier = ? AND before_fid IS ? AND after_fid IS ?", key)
     if decision:

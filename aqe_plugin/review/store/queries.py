@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from aqe_plugin.aqe_contract.classes import class_key
-from aqe_plugin.aqe_contract.schema import BOX_COLUMNS, CHECKED_AREAS, DETECTIONS, REJECTED, UNREVIEWED
+from aqe_plugin.aqe_contract.finding import IS_OPEN_SUGGESTION
+from aqe_plugin.aqe_contract.schema import BOX_COLUMNS, CANDIDATES, CHECKED_AREAS, DETECTIONS, REJECTED, UNREVIEWED
 from aqe_plugin.review.store.geopackage import quoted
 from aqe_plugin.review.store.records import Row
 from aqe_plugin.review.store.tables import Tables
@@ -37,6 +38,19 @@ def drawn_classes(tables: Tables) -> list[str]:
 def examples(tables: Tables, class_name: str) -> Iterator[Row]:
     """Yield the boxes that show what a class is, however they spell it."""
     return tables.select(DETECTIONS, f"{_IS_EXAMPLE} AND class_key(class) = ?", [class_key(class_name)])
+
+
+def of_class(tables: Tables, table: str, class_name: str) -> Iterator[Row]:
+    return tables.select(table, "geom IS NOT NULL AND class_key(class) = ?", [class_key(class_name)])
+
+
+def open_suggestions(tables: Tables, class_name: str) -> Iterator[Row]:
+    return tables.select(CANDIDATES, f"{IS_OPEN_SUGGESTION} AND class_key(class) = ?", [class_key(class_name)])
+
+
+def latest_drawn_class(tables: Tables) -> str | None:
+    latest = next(tables.select(DETECTIONS, f"score IS NULL AND {_IS_EXAMPLE} ORDER BY fid DESC LIMIT 1"), None)
+    return latest["class"] if latest else None
 
 
 def annotated(tables: Tables) -> set[int]:

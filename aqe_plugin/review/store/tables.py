@@ -70,6 +70,12 @@ class Tables:
             remedy = 'Make it a list such as ["ship"].'
             raise Refusal(f"The field “classes” of checked area {area['fid']} cannot be read. {remedy}") from error
 
+    def add_table(self, table: str, columns: str) -> None:
+        """Make a layer without geometry, unless it is there. `columns` is SQL."""
+        self.database.execute(f"CREATE TABLE IF NOT EXISTS {table} (fid INTEGER PRIMARY KEY AUTOINCREMENT, {columns})")
+        sql = "INSERT OR IGNORE INTO gpkg_contents (table_name, data_type, identifier) VALUES (?, 'attributes', ?)"
+        self.database.execute(sql, [table, table])
+
     def insert(self, table: str, values: Row) -> Row:
         columns = ", ".join(map(quoted, values))
         marks = ", ".join("?" * len(values))

@@ -17,8 +17,8 @@ from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
 from aqe_engine.staging import staged
 from aqe_engine.store.census import read_crs
-from aqe_engine.store.reader import read_runs
-from aqe_engine.store.surveys import read_searches
+from aqe_engine.store.reader import RecordedRun, read_runs
+from aqe_engine.store.surveys import Search, read_searches
 
 _URGENT_PARTS = (200, 2000)
 """Where the first parts end. They are in the request's order, and the rest goes place by place, which reads less."""
@@ -43,11 +43,8 @@ def fill_cache(review: Path, request: Array, folder: Path, rasters: Sequence[str
 
     @cache
     def scene_of(number: int) -> Scene | None:
-        # Nobody asked for this job, so it fetches no address but those that it is given.
-        run = runs[number]
-        run = run if Path(run.source).exists() else run._replace(source=file_name(run.source))
         try:
-            return open_finest(review, run, searches[number], rasters)
+            return open_at_hand(review, runs[number], searches[number], rasters)
         except AqeError as error:
             report.warning(str(error))
             return None
@@ -66,6 +63,12 @@ def fill_cache(review: Path, request: Array, folder: Path, rasters: Sequence[str
         done += len(part)
         report.progress(_STAGE, done, len(request))
     return done
+
+
+def open_at_hand(review: Path, run: RecordedRun, search: Search, rasters: Sequence[str]) -> Scene:
+    """Open a run's raster. The plugin starts some jobs unasked, so no address is fetched but those in `rasters`."""
+    run = run if Path(run.source).exists() else run._replace(source=file_name(run.source))
+    return open_finest(review, run, search, rasters)
 
 
 def _parts(request: Array) -> Iterator[Array]:

@@ -10,6 +10,7 @@ from aqe_engine.cli.compare import compare
 from aqe_engine.cli.count import count
 from aqe_engine.cli.detect import detect, new, view
 from aqe_engine.cli.doctor import doctor
+from aqe_engine.cli.find import find
 from aqe_engine.cli.learn import describe, learn
 from aqe_engine.cli.models import models
 from aqe_engine.cli.report import report
@@ -40,7 +41,7 @@ class _Commands(click.Group):
 @click.group(
     "aqe",
     cls=_Commands,
-    commands=[detect, new, view, learn, describe, count, compare, report, models, doctor, standby],
+    commands=[detect, new, view, learn, describe, find, count, compare, report, models, doctor, standby],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__)

@@ -46,6 +46,7 @@ def box_columns(detections: Array, scene: Scene, card: Card, crs: str | None) ->
         "confidence": confidence(detections["score"].astype(float), *scaling.T).round(4),
         "heading_deg": heading_deg,
         "auto_decision": np.full(len(boxes), None, object),
+        "found_by": np.full(len(boxes), None, object),
     }
 
 

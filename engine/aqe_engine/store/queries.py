@@ -18,6 +18,7 @@ _REVIEW_TABLES = {
     schema.RUNS,
     schema.AUDITS,
     schema.AUDIT_CELLS,
+    schema.ROUND_CLASSES,
     changes.CHANGE_DECISIONS,
     "aqe_format",
 }
@@ -33,6 +34,7 @@ _NEWER_FIELDS = {
     # GDAL takes a plain null for text, but reads the type of a column that a subquery names.
     "heading_deg": (3, "(SELECT azimuth_deg FROM originals WHERE 0)"),
     "auto_decision": (3, "CAST(NULL AS TEXT)"),
+    "found_by": (3, "CAST(NULL AS TEXT)"),
 }
 
 # For each kind of result: its layer, the columns that it always has, and all that it may have.

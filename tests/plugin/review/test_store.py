@@ -48,9 +48,9 @@ def test_version_2_keeps_every_value_and_gains_room_for_headings(tmp_path):
     assert all(before[table] for table in ("originals", "checked_areas", "audit_cells", "change_decisions"))
     migrate(path)
     gained = {
-        "detections": {"heading_deg": None, "auto_decision": None, "own_heading_deg": "north"},
-        "candidates": {"heading_deg": None, "auto_decision": None},
-        "originals": {"heading_deg": None, "auto_decision": None},
+        "detections": {"heading_deg": None, "auto_decision": None, "found_by": None, "own_heading_deg": "north"},
+        "candidates": {"heading_deg": None, "auto_decision": None, "found_by": None},
+        "originals": {"heading_deg": None, "auto_decision": None, "found_by": None},
         "runs": {"outline_wkt": None, "area_wkt": None},
     }
     for table in tables:
