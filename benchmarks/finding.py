@@ -6,7 +6,8 @@ A set is a folder of YOLO-OBB labels of one class, with `train` and `valid` pict
 one raster. The script draws 10 of the `train` labels at random. It accepts a suggestion that has an IoU of 0.5 with a
 label, rejects any other, and corrects nothing. As in the plugin, each page starts a search of the nearby ground, which
 ends while the next page is on show, and confidence learns in between. Last, everything is searched. AP50 is that of the
-`valid` pictures, where nothing was drawn or decided. Seconds are processor time, the engine's starts included.
+`valid` pictures, where nothing was drawn or decided; "at first" is from the drawn boxes alone. Seconds are processor
+time, the engine's starts included.
 """
 
 import os
@@ -27,6 +28,7 @@ from affine import Affine
 
 from aqe_contract.finding import SAME_CLASS_IOU
 from aqe_contract.learning import Evidence, Projection, predict
+from aqe_contract.mistakes import with_variety
 from aqe_engine.analysis.appearance import describe
 from aqe_engine.analysis.survey import transformed
 from aqe_engine.cli.console import table
@@ -38,12 +40,13 @@ from aqe_engine.reporting import Silence
 
 DRAWN = 10
 DECISIONS = 150
-PAGE = 20
+PAGE = 16  # as many as the panel shows at 1366 x 768
 NAME = "thing"
 CRS = "EPSG:32631"
 GRID = Affine(0.2, 0, 593_000, 0, -0.2, 5_747_000)
 COLUMNS = 10
 GAP_PX = 32
+FAR_PX = 100_000
 BOX = np.dtype([("box", "f8", 5), ("prior", "f4"), ("outcome", "f4"), ("features", object)])
 
 
@@ -90,7 +93,9 @@ def as_rows(mosaic: Mosaic, boxes: np.ndarray, priors: object, outcome: float) -
 def search(mosaic: Mosaic, decided: np.ndarray, *options: object) -> np.ndarray:
     review = shutil.copy(mosaic.raster.with_name("empty.gpkg"), mosaic.raster.with_name("review.gpkg"))
     found = mosaic.raster.with_name("found.gpkg")
-    fields = {"class": NAME, "status": np.where(decided["outcome"] == 1, "accepted", "rejected"), "run": 1}
+    statuses = np.where(decided["outcome"] == 1, "accepted", "rejected")
+    statuses[:DRAWN] = "added"
+    fields = {"class": NAME, "status": statuses, "run": 1}
     shapes = shapely.polygons(transformed(corners(decided["box"]), GRID))
     geopandas.GeoDataFrame(fields, geometry=shapes, crs=CRS).to_file(review, layer="detections", mode="a")
     aqe("find", review, "--class", NAME, "-o", found, "--overwrite", *options)
@@ -99,22 +104,23 @@ def search(mosaic: Mosaic, decided: np.ndarray, *options: object) -> np.ndarray:
     return as_rows(mosaic, from_corners(points), layer["confidence"], np.nan)
 
 
-def learnt(decided: np.ndarray, waiting: np.ndarray) -> np.ndarray:
-    """Return the live confidence of the waiting boxes."""
+def evidence_of(decided: np.ndarray, waiting: np.ndarray) -> Evidence:
     rows = np.concatenate([decided, waiting])
     features = np.stack(rows["features"])
     labels = np.zeros(len(rows), int)
     embeddings = Projection(features).embed(features)
-    evidence = Evidence(embeddings, rows["box"][:, SIDES], rows["prior"], labels, labels, rows["outcome"])
-    return predict(evidence, 0).confidences
+    return Evidence(embeddings, rows["box"][:, SIDES], rows["prior"], labels, labels, rows["outcome"])
 
 
 def next_page(decided: np.ndarray, waiting: np.ndarray) -> np.ndarray:
-    """Return the surest suggestions that repeat no decided box."""
+    """Return the surest of each kind, of the suggestions that repeat no decided box."""
     overlaps = rotated_iou(waiting["box"][:, None], decided["box"][None])
     waiting = waiting[overlaps.max(1) <= SAME_CLASS_IOU]
-    order = np.argsort(-learnt(decided, waiting), kind="stable")
-    return waiting[order[: min(PAGE, DRAWN + DECISIONS - len(decided))]]
+    evidence = evidence_of(decided, waiting)
+    rows, confidences, *_ = predict(evidence, 0)
+    order = np.argsort(-confidences, kind="stable")
+    rows = with_variety(evidence, rows[order], confidences[order], rows[:0])
+    return waiting[rows[: min(PAGE, DRAWN + DECISIONS - len(decided))] - len(decided)]
 
 
 def ap50(boxes: np.ndarray, confidences: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
@@ -129,6 +135,13 @@ def ap50(boxes: np.ndarray, confidences: np.ndarray, labels: np.ndarray) -> tupl
     return 100 * np.mean(by_steps), 100 * precisions.sum() / len(labels)
 
 
+def area_file(mosaic: Mosaic, top_px: int, bottom_px: int) -> Path:
+    path = mosaic.raster.with_name("area.gpkg")
+    ground = shapely.transform(shapely.box(0, top_px, FAR_PX, bottom_px), lambda points: transformed(points, GRID))
+    geopandas.GeoSeries([ground], crs=CRS).to_file(path)
+    return path
+
+
 def seconds() -> float:
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
@@ -137,14 +150,12 @@ def seconds() -> float:
 def work_through(mosaic: Mosaic, seed: int) -> tuple[np.ndarray, float]:
     """Return the decided boxes, and the seconds until the first page."""
     start = seconds()
-    area = mosaic.raster.with_name("area.gpkg")
-    ground = shapely.transform(shapely.box(0, 0, 10**5, mosaic.border_px), lambda points: transformed(points, GRID))
-    geopandas.GeoSeries([ground], crs=CRS).to_file(area)
+    area = area_file(mosaic, 0, mosaic.border_px)
     labels = mosaic.labels[mosaic.labels[:, Y] < mosaic.border_px]
     decided = as_rows(mosaic, np.random.default_rng(seed).choice(labels, DRAWN, replace=False), 0.5, 1)
     waiting = search(mosaic, decided, "--nearby", "--area", area)
     first_page_s = seconds() - start
-    page = next_page(decided, waiting)
+    page = waiting[:PAGE].copy()  # it is on show before its boxes are described
     while len(page):
         for box in page:
             overlaps = rotated_iou(box["box"][None], labels)
@@ -157,16 +168,26 @@ def work_through(mosaic: Mosaic, seed: int) -> tuple[np.ndarray, float]:
     return decided, first_page_s
 
 
-def held_out_scores(mosaic: Mosaic, decided: np.ndarray, waiting: np.ndarray) -> tuple[float, float, float]:
-    """Return AP50 by the live confidence, by 11 and by all points; and by the search's own, by 11."""
+def held_out_scores(mosaic: Mosaic, decided: np.ndarray, waiting: np.ndarray) -> tuple[float, float]:
     is_held = waiting["box"][:, Y] >= mosaic.border_px
     boxes = waiting["box"][is_held]
     labels = mosaic.labels[mosaic.labels[:, Y] >= mosaic.border_px]
-    return *ap50(boxes, learnt(decided, waiting)[is_held], labels), ap50(boxes, waiting["prior"][is_held], labels)[0]
+    return ap50(boxes, predict(evidence_of(decided, waiting), 0).confidences[is_held], labels)
 
 
 def main(folder: Path, seeds: list[int]) -> None:
-    rows = [("seed", "first page right", "accepted", "AP50", "all points", "unlearnt", "first page s", "all s")]
+    rows = [
+        (
+            "seed",
+            "first page right",
+            "accepted",
+            "AP50",
+            "all points",
+            "first page s",
+            "all s",
+            "AP50 at first",
+        )
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         worked, held_out = (sorted((folder / part / "images").iterdir()) for part in ("train", "valid"))
         mosaic = lay_out(worked, held_out, Path(scratch, "mosaic.tif"))
@@ -175,8 +196,11 @@ def main(folder: Path, seeds: list[int]) -> None:
             start = seconds()
             decided, first_page_s = work_through(mosaic, seed)
             scores = held_out_scores(mosaic, decided, search(mosaic, decided))
+            all_s = seconds() - start
+            held_area = area_file(mosaic, mosaic.border_px, FAR_PX)
+            at_first, _ = held_out_scores(mosaic, decided[:DRAWN], search(mosaic, decided[:DRAWN], "--area", held_area))
             outcomes = decided["outcome"][DRAWN:]
-            figures = (*scores, first_page_s, seconds() - start)
+            figures = (*scores, first_page_s, all_s, at_first)
             rows.append((seed, int(outcomes[:PAGE].sum()), int(outcomes.sum()), *(f"{each:.1f}" for each in figures)))
     print(table(rows))
 

@@ -79,7 +79,7 @@ class Finder(QObject):
         with review.read() as tables:
             examples = list(islice(queries.examples(tables, class_name), FEWEST_EXAMPLES))
         if len(examples) < FEWEST_EXAMPLES:
-            raise Refusal(f"There are too few boxes of “{class_name}” to go by. Draw or accept five or ten first.")
+            raise Refusal(f"Too few boxes of “{class_name}” to go by. Draw five or ten first.")
         search = self._launch(class_name, nearby=nearby, is_asked=True)
         self.stop()
         self.class_name = class_name

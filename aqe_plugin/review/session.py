@@ -19,7 +19,7 @@ from aqe_plugin.review.core.finish import Finishing
 from aqe_plugin.review.core.ground import Box
 from aqe_plugin.review.core.index import BoxIndex
 from aqe_plugin.review.core.learning import Learning
-from aqe_plugin.review.core.listing import SIMILAR, SUREST, Filter
+from aqe_plugin.review.core.listing import SIMILAR, VARIED, Filter
 from aqe_plugin.review.core.queue import Queue
 from aqe_plugin.review.core.review import Review
 from aqe_plugin.review.core.saving import ConfidenceSaver
@@ -94,7 +94,7 @@ class Session(QObject):
         self.finder.start(name, nearby=nearby)
         if not was_on_show:
             self.selection.clear()
-            self.queue.refilter(**asdict(Filter(SUREST, name, CANDIDATES, self.queue.filter.area_wkt)))
+            self.queue.refilter(**asdict(Filter(VARIED, name, CANDIDATES, self.queue.filter.area_wkt)))
         self.gallery_wanted.emit()
 
     def prepare_finishing(self) -> Finishing:

@@ -9,7 +9,7 @@ import pytest
 import shapely
 
 from aqe_contract.confidence import DEFAULT_SCALING, confidence
-from aqe_engine.analysis.finding import search, segmentation
+from aqe_engine.analysis.finding import search
 from aqe_engine.analysis.finding.review import find
 from aqe_engine.reporting import Silence
 from support.car_park import CARS, GRID, add_boxes, append, execute, on_map, review, scene
@@ -23,15 +23,6 @@ AS_DRAWN = {"status": "added", "score": np.nan, "confidence": np.nan, "class": "
 @pytest.fixture
 def park(tmp_path):
     return review(tmp_path / "park.gpkg", CARS, [CARS[index] for index in DRAWN], **AS_DRAWN)
-
-
-@pytest.fixture
-def briefly(monkeypatch):
-    """Such plain objects need few copies."""
-    monkeypatch.setattr(segmentation, "_EXAMPLE_COPIES", 60)
-    monkeypatch.setattr(segmentation, "_BACKGROUND_COPIES", 80)
-    monkeypatch.setattr(segmentation, "_RECIPE", segmentation._RECIPE._replace(steps=150))
-    monkeypatch.setattr(search, "_BACKGROUND_CUTOUTS", 80)
 
 
 def cars_under(shapes):
@@ -61,7 +52,6 @@ def test_five_examples_find_the_rest_without_torch_or_onnx(park, tmp_path):
     assert park.read_bytes() == stored
 
 
-@pytest.mark.usefixtures("briefly")
 def test_a_round_class_gets_squares_without_an_azimuth_in_the_area(tmp_path):
     places = [(40 + 45 * column, 50 + 60 * row, 14 + column) for row in range(6) for column in range(8)]
     ground = scene([])
@@ -83,7 +73,7 @@ def test_a_round_class_gets_squares_without_an_azimuth_in_the_area(tmp_path):
     assert np.allclose(sure["length_m"], GRID.a * np.array(places)[nearest, 2], rtol=0.2)
 
 
-@pytest.mark.usefixtures("briefly")
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
 def test_a_nearby_search_of_a_picture_keeps_to_the_examples_and_says_where_it_looked(tmp_path, monkeypatch):
     monkeypatch.setattr(search, "TILE_PX", 600)
     monkeypatch.setattr(search, "NEARBY_PIXELS", 600**2)

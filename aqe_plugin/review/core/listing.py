@@ -20,6 +20,7 @@ MISTAKES = "mistakes"
 ANGLE = "angle"
 LEAST_SURE = "least sure"
 SUREST = "surest"
+VARIED = "varied"
 SCORE = "score"
 LONGEST = "longest"
 SHORTEST = "shortest"
@@ -44,6 +45,7 @@ ORDERS = {
     ANGLE: Order("Worst angle first"),
     LEAST_SURE: Order("Least sure first", is_live=True),
     SUREST: Order("Surest first", is_live=True, has_candidates=True),
+    VARIED: Order("Surest of each kind first", is_live=True, has_candidates=True),
     SCORE: Order("Lowest score first"),
     LONGEST: Order("Longest first"),
     SHORTEST: Order("Shortest first"),
@@ -126,7 +128,10 @@ def in_order(
     """Return rows in the order that is wanted, given those that the analyst will come to `ahead` of them."""
     rows = np.sort(rows)
     if wanted.order == MISTAKES:
-        return _by_mistakes(boxes, evidence, rows, ahead)
+        chances = mistake_chances(boxes.confidences[rows], boxes.turned_chances[rows])
+        return _varied(boxes, evidence, rows, chances, ahead)
+    if wanted.order == VARIED:
+        return _varied(boxes, evidence, rows, boxes.confidences[rows], ahead)
     if wanted.order == SIMILAR:
         keys = [_unlikeness(evidence, rows, boxes.rows_of(np.array(wanted.similar_to)))]
     elif wanted.order == SUGGESTED:
@@ -148,10 +153,10 @@ def in_order(
     return rows[np.lexsort(keys)]
 
 
-def _by_mistakes(boxes: Boxes, evidence: Evidence | None, rows: Array, ahead: Array) -> Array:
-    """Boxes that the analyst has decided come last."""
+def _varied(boxes: Boxes, evidence: Evidence | None, rows: Array, chances: Array, ahead: Array) -> Array:
+    """The greatest chances first, but not one kind over and over. Boxes that the analyst has decided come last."""
     is_open = boxes.is_open[rows]
-    chances = mistake_chances(boxes.confidences[rows], boxes.turned_chances[rows]) * is_open
+    chances = chances * is_open
     order = np.argsort(np.where(is_open, -chances, 1), kind="stable")
     rows = rows[order]
     if evidence is None:

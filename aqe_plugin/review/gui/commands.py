@@ -94,7 +94,7 @@ class Commands:
             "H",
         )
         self.similar = self._add("Show similar boxes", "search", session.show_similar, "S")
-        self.find_more = self._add("Find more like these", "mActionSelectByForm", self._find_more, "F")
+        self.find_more = self._add("Find more like these", "mActionDuplicateFeature", self._find_more, "F")
         self.round = self._add("This class is round", "mActionCircleCenterPoint", self._toggle_round, "O")
         self.choose_class = self._add("Class", "", self._ask_class, "C")
         self.edit = self._add("Select, move, turn and resize boxes", "mActionMoveFeature", self._edit, "V")

@@ -19,6 +19,7 @@ from aqe_plugin.wording import percent
 
 # The links in a note.
 SORT = "sort"
+FIND = "find"
 STOP = "stop"
 SEARCH_ALL = "search all"
 
@@ -125,7 +126,7 @@ def _note(queue: Queue, outlook: Outlook, describer: Describer) -> str:
     if outlook.suggested and queue.filter.order != SUGGESTED:
         return f'{outlook.suggested:,} may be of another class. <a href="{SORT}">Sort them</a>'
     if not outlook.waiting:
-        return "Done. Press 3 to sweep for misses."
+        return f'Done. For misses, <a href="{FIND}">find more</a> or sweep (3).'
     if describer.problem:
         return f"Not learning. {html.escape(describer.problem)}"
     if describer.share is not None:

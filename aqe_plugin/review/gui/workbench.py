@@ -30,7 +30,7 @@ from aqe_plugin.review.gui.finish_dialog import FinishDialog
 from aqe_plugin.review.gui.gallery_panel import GalleryPanel
 from aqe_plugin.review.gui.keys import Bindings, Keys
 from aqe_plugin.review.gui.map_view import MapView
-from aqe_plugin.review.gui.progress import SEARCH_ALL, SORT, STOP, Progress
+from aqe_plugin.review.gui.progress import FIND, SEARCH_ALL, SORT, STOP, Progress
 from aqe_plugin.review.gui.qgis_selection import QgisSelection
 from aqe_plugin.review.gui.queue_panel import QueuePanel
 from aqe_plugin.review.gui.sweep_panel import SweepPanel
@@ -207,6 +207,7 @@ class Workbench(QWidget):
         finder = self.session.finder
         actions = {
             SORT: self._sort_by_suggestion,
+            FIND: self.commands.find_more.trigger,
             STOP: finder.stop,
             SEARCH_ALL: partial(self.session.find_more, finder.class_name, nearby=False),
         }

@@ -56,7 +56,7 @@ def test_a_few_drags_and_f_fill_the_gallery_and_each_page_searches_again(start, 
             type_class(workbench, "-hut's <b>")
             canvas.setFocus()
             press("F")
-            assert "too few boxes" in messages()
+            assert "Too few boxes" in messages()
     screenshot("finding-examples")
     press("F")
     assert workbench.tabs.currentWidget() is workbench.gallery_panel

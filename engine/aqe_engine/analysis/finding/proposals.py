@@ -14,7 +14,7 @@ from aqe_engine.inference.second_look import long_side_first
 
 _LEVELS = (0.1, 0.2, 0.3, 0.45, 0.6, 0.75)
 _LEAST_AREA_PX = 80
-_GROWTH_PX = (7, 3)  # in length and in width. The head rounds an object's ends off
+_GROWTH_PX = (9, 3)  # in length and in width. The head rounds an object's ends off
 _WITHIN = np.linspace(-0.4, 0.4, 5)  # where a profile samples a box, as shares of its side
 _BEYOND_PX = np.array([5, 13])
 _BOXES_A_REMAP = 2**14  # OpenCV takes fewer than 2**15 rows
@@ -27,7 +27,7 @@ _REJECTED_WEIGHT = 0.3
 _UNLABELLED_WEIGHT = 0.5
 _UNLABELLED_CERTAINTY = 0.6
 _CONTRAST_WEIGHT = 8.0
-_SCALING = (0.8, -3.0)
+_SCALING = (0.8, -3.3)
 
 
 def propose(chances: Array, is_round: bool) -> Array:
@@ -56,12 +56,14 @@ def propose(chances: Array, is_round: bool) -> Array:
     return boxes
 
 
-def profiles(chances: Array, boxes: Array) -> Array:
+def profiles(chances: Array, boxes: Array, is_round: bool) -> Array:
     """Return each box's features: its size, the map in and round it, and last the contrast across its outline."""
+    # The corners of a round object's box lie outside it.
+    within = np.tile(2 * _WITHIN / (2**0.5 if is_round else 1), (len(boxes), 1))
     steps = []
     for side in (boxes[:, W, None], boxes[:, H, None]):
         beyond = 1 + 2 * _BEYOND_PX / side
-        steps.append(np.hstack([-beyond[:, ::-1], np.tile(2 * _WITHIN, (len(boxes), 1)), beyond]))
+        steps.append(np.hstack([-beyond[:, ::-1], within, beyond]))
     along, across = steps
     axes = half_sides(boxes)[:, None, None]
     points = boxes[:, None, None, CENTRE] + along[:, None, :, None] * axes[..., 0, :]
@@ -96,9 +98,11 @@ class Ranker:
         overlaps = []
         for pixels, box in examples:
             boxes = _jittered(box, _JITTERS // len(examples), random)
-            features.append(profiles(segmenter(pixels), boxes))
+            if segmenter.is_round:
+                boxes[:, SIDES] = np.sqrt(boxes[:, SIDES].prod(1, keepdims=True))
+            features.append(profiles(segmenter(pixels), boxes, segmenter.is_round))
             overlaps.append(rotated_iou(boxes, box[None]))
-        false = np.array([profiles(segmenter(pixels), box[None])[0] for pixels, box in rejected])
+        false = np.array([profiles(segmenter(pixels), box[None], segmenter.is_round)[0] for pixels, box in rejected])
         groups = [
             Group(np.concatenate(features), np.interp(np.concatenate(overlaps), _IOU_RAMP, (0, 1))[:, None], 1.0),
             Group(false, np.zeros((len(false), 1)), _REJECTED_WEIGHT * min(len(rejected) / len(examples), 1)),

@@ -15,7 +15,16 @@ from aqe_contract.classes import class_key
 from aqe_contract.confidence import DEFAULT_SCALING, score_of
 from aqe_contract.finding import FEWEST_EXAMPLES, SAME_CLASS_IOU
 from aqe_engine.analysis.describing import open_at_hand
-from aqe_engine.analysis.finding.search import Placed, Tile, count_nearby, search, suited_pixel, suppressed, tiles_of
+from aqe_engine.analysis.finding.search import (
+    Decisions,
+    Placed,
+    Tile,
+    count_nearby,
+    search,
+    suited_pixel,
+    suppressed,
+    tiles_of,
+)
 from aqe_engine.analysis.survey import Plane
 from aqe_engine.errors import AqeError
 from aqe_engine.geometry.boxes import CENTRE, SIDES, Array, corners, from_polygons
@@ -31,8 +40,6 @@ from aqe_engine.store.reader import RecordedRun, read_runs
 from aqe_engine.store.surveys import read_searches
 
 MOST_SUGGESTIONS = 20_000
-
-_MOST_ANCHORS = 1000  # of the examples, by which tiles are near or far
 
 
 class Found(NamedTuple):
@@ -66,15 +73,18 @@ def find(
     limit = Area(area) if area else None
     with ExitStack() as stack:
         opened = _open_rasters(review, runs, rows, crs, rasters, stack)
-        examples = [Placed(each.scene, box) for each in opened for box in each.having(*schema.EXAMPLE_STATUSES)]
-        rejected = [Placed(each.scene, box) for each in opened for box in each.having(schema.REJECTED)]
+        decisions = Decisions(
+            drawn=_placed(opened, schema.ADDED, schema.CORRECTED),
+            accepted=_placed(opened, schema.ACCEPTED),
+            rejected=_placed(opened, schema.REJECTED),
+        )
         wanted = [tile for each in opened for tile in tiles_of(each.scene, _ground(each.scene, limit))]
         if not wanted:
             raise limit.missed() if limit else AqeError(f"The rasters of {review.name} hold no imagery.")
         wanted = _nearest_first(wanted, opened, Plane(crs))
         tiles = wanted[: count_nearby(wanted)] if nearby else wanted
         kind = _class_of(review, runs, rows["class"][-1])
-        found = search(tiles, examples, rejected, kind.round, report)
+        found = search(tiles, decisions, kind.round, report)
 
         checked = np.array(read_checked(review)[class_key(class_name)], object)
         parts = []
@@ -120,15 +130,20 @@ def _open_rasters(
 
     opened = []
     for number in latest.values():
-        with open_at_hand(review, runs[number], searches[number], named) as scene:
-            # A picture of unknown resolution is measured in its own pixels.
-            opened.append(with_boxes(number, scene.at(scene.native_m or 1.0, picture_m=scene.native_m or 1.0)))
+        scene = open_at_hand(review, runs[number], searches[number], named)
+        native = scene.native_m or 1.0  # a picture of unknown resolution is measured in its own pixels
+        with scene.at(native, picture_m=native) as own_pixels:
+            opened.append(with_boxes(number, own_pixels))
     examples = [each.having(*schema.EXAMPLE_STATUSES) for each in opened]
-    natives = [each.scene.native_m or 1.0 for each in opened]
+    natives = [each.scene.view.gsd_m or 1.0 for each in opened]
     sides = np.concatenate([boxes[:, SIDES] * native for boxes, native in zip(examples, natives, strict=True)])
     _check_examples(review, rows["class"][-1], len(sides))
     pixel = suited_pixel(sides, min(natives))
     return [with_boxes(each.run, stack.enter_context(each.scene.at(pixel))) for each in opened]
+
+
+def _placed(rasters: list[_Raster], *statuses: str) -> list[Placed]:
+    return [Placed(raster.scene, box) for raster in rasters for box in raster.having(*statuses)]
 
 
 def _ground(scene: Scene, limit: Area | None) -> shapely.Geometry:

@@ -18,15 +18,17 @@ from aqe_engine.imagery.scene import Scene
 from aqe_engine.reporting import Reporter
 
 TILE_PX = 1024
-NEARBY_PIXELS = 40_000_000
+NEARBY_PIXELS = 30_000_000
 """The first tiles, up to so many pixels, are those that a search learns the background from."""
 
 _WIDTH_PX = 24  # of the narrower examples, on the grid that is searched
 _MOST_LENGTH_PX = 200
 _MOST_ZOOM = 4
 _MARGINS_PX = (32, 256)
-_MOST_CUTOUTS = 200
-_BACKGROUND_CUTOUTS = 400
+_MOST_CUTOUTS = 150
+_DRAWN_WEIGHT = 0.6
+_MOST_REPEATS = 8
+_BACKGROUND_CUTOUTS = (100, 400)  # the fewest, for a small area, and the most
 _MOST_IOU = 0.2
 _LEAST_CHANCE = 0.02
 _STAGE = "Finding more"
@@ -46,6 +48,14 @@ class Placed(NamedTuple):
     box: Array
 
 
+class Decisions(NamedTuple):
+    """`drawn` includes the boxes that the analyst corrected."""
+
+    drawn: list[Placed]
+    accepted: list[Placed]
+    rejected: list[Placed]
+
+
 def suited_pixel(sides: Array, finest: float) -> float:
     """Return the pixel size at which to search for boxes with these (n, 2) sides, in their unit."""
     length = np.median(sides[:, 0])
@@ -56,7 +66,9 @@ def suited_pixel(sides: Array, finest: float) -> float:
 def tiles_of(scene: Scene, area: shapely.Geometry) -> list[Tile]:
     left, top = np.mgrid[: scene.width : TILE_PX, : scene.height : TILE_PX].reshape(2, -1)
     squares = shapely.box(left, top, left + TILE_PX, top + TILE_PX)
-    if (bounds := scene.data_bounds()) is not None:
+    with scene:
+        bounds = scene.data_bounds()
+    if bounds is not None:
         squares = squares[np.unique(shapely.STRtree(squares).query(shapely.box(*bounds.T))[1])]
     grounds = shapely.intersection(squares, area)
     starts = shapely.bounds(squares)[:, :2].astype(int).tolist()
@@ -68,17 +80,15 @@ def count_nearby(tiles: Sequence[Tile]) -> int:
     return int(np.searchsorted(pixels, NEARBY_PIXELS, "right"))
 
 
-def search(
-    tiles: Sequence[Tile], examples: Sequence[Placed], rejected: Sequence[Placed], is_round: bool, report: Reporter
-) -> list[Array]:
+def search(tiles: Sequence[Tile], decisions: Decisions, is_round: bool, report: Reporter) -> list[Array]:
     """Return each tile's detections, whose score is a rough chance. Those of two tiles may overlap at the seam."""
     random = np.random.default_rng(0)
     report.progress(_STAGE, 0, len(tiles))
     nearby = count_nearby(tiles)
-    true = _cutouts(examples)
-    false = _cutouts(rejected)
-    segmenter = Segmenter(true, false, _background(tiles[:nearby], random), is_round, random)
-    lengths_px = [each.box[W] for each in examples]
+    true = _balanced(_cutouts(decisions.drawn), _cutouts(decisions.accepted))
+    false = _cutouts(decisions.rejected)
+    segmenter = Segmenter(true, _background(tiles[:nearby], random), is_round, random)
+    lengths_px = [each.box[W] for each in true]
     margin_px = _rounded_up(np.clip(0.6 * np.quantile(lengths_px, 0.9), *_MARGINS_PX))
 
     def propose_in(tile: Tile) -> tuple[Array, Array]:
@@ -87,7 +97,7 @@ def search(
         height = _rounded_up(bottom - top + 2 * margin_px)
         chances = segmenter(tile.scene.read(left - margin_px, top - margin_px, width, height))
         boxes = propose(chances, is_round)
-        features = profiles(chances, boxes)
+        features = profiles(chances, boxes, is_round)
         boxes[:, CENTRE] += (left - margin_px, top - margin_px)
         is_own = shapely.contains_xy(tile.ground, *boxes[:, CENTRE].T)
         return boxes[is_own], features[is_own]
@@ -95,10 +105,14 @@ def search(
     found: list[Array] = []
     waiting = []
     ranker = None
+    last_tiles = {tile.scene: number for number, tile in enumerate(tiles, 1)}
     pool = ThreadPoolExecutor(cores())
     try:
         for done, proposals in enumerate(pool.map(propose_in, tiles), 1):
             waiting.append(proposals)
+            # A review may have more rasters than can be open at once.
+            if last_tiles[scene := tiles[done - 1].scene] == done:
+                scene.close()
             if done >= nearby:
                 ranker = ranker or Ranker(segmenter, true, false, np.concatenate([each for _, each in waiting]), random)
                 found += [_detections(boxes, ranker(features)) for boxes, features in waiting]
@@ -123,7 +137,15 @@ def _detections(boxes: Array, chances: Array) -> Array:
     return suppressed(detections[chances >= _LEAST_CHANCE])
 
 
+def _balanced(drawn: list[Cutout], accepted: list[Cutout]) -> list[Cutout]:
+    """Repeat the drawn boxes. Accepted ones are those that were easy to find, and their outlines are the head's own."""
+    repeats = round(_DRAWN_WEIGHT * len(accepted) / max(len(drawn), 1))
+    return drawn * min(max(repeats, 1), _MOST_REPEATS) + accepted
+
+
 def _cutouts(placed: Sequence[Placed]) -> list[Cutout]:
+    """A box that is longer than a tile could not be found, and would fill the memory."""
+    placed = [each for each in placed if each.box[W] <= TILE_PX]
     return [_cutout(*placed[index]) for index in evenly(np.arange(len(placed)), _MOST_CUTOUTS)]
 
 
@@ -141,8 +163,9 @@ def _cutout(scene: Scene, box: Array) -> Cutout:
 def _background(tiles: Sequence[Tile], random: np.random.Generator) -> list[Cutout]:
     bounds = shapely.bounds([tile.ground for tile in tiles])
     areas = shapely.area([tile.ground for tile in tiles])
+    count = int(np.clip(2 * areas.sum() / PATCH_PX**2, *_BACKGROUND_CUTOUTS))
     cutouts = []
-    for index in np.sort(random.choice(len(tiles), _BACKGROUND_CUTOUTS, p=areas / areas.sum())):
+    for index in np.sort(random.choice(len(tiles), count, p=areas / areas.sum())):
         centre = random.uniform(bounds[index, :2], bounds[index, 2:])
         cutouts.append(_cutout(tiles[index].scene, np.array([*centre, PATCH_PX / 2, PATCH_PX / 2, 0])))
     # Ground without imagery is black, and a little of it is enough to learn from.

@@ -14,20 +14,22 @@ from aqe_engine.geometry.boxes import CENTRE, SIDES, Array, H, half_sides
 INSIDE, CORE = range(2)
 """A map's channels: the chance of lying in an object, and the depth in it, which parts objects that touch."""
 CORE_SHARE = 0.4
-CORE_PX = 9
+CORE_PX = 6
 """The depth reaches 1 at that share of the object's width, or at so many pixels."""
 PATCH_PX = 128
 
 _RECIPE = Recipe(hidden=32, steps=600, batch=512, learning_rate=0.01, weight_decay=0.5, dropout=0.25)
-_EXAMPLE_COPIES = 600
-_REJECTED_COPIES = 3
-_BACKGROUND_COPIES = 800
+_ROUGH_RECIPE = _RECIPE._replace(steps=40)
+_ROUGH_WEIGHT = 1.0
+_MOST_BACKGROUND_CHANCE = 0.65
+_COPIES_AN_EXAMPLE = 60
+_MOST_EXAMPLE_COPIES = 600
+_COPIES_A_BACKGROUND = 2
 _CELLS_A_COPY = 80
 _RING_PX = 8  # round an example, taken to be no object
 _EDGE_PX = 8  # of a patch, where the features see its padding
 _BACKGROUND_WEIGHT = 2.0
 _BACKGROUND_CERTAINTY = 0.6
-_REJECTED_WEIGHT = 0.1
 _LOG_SCALE = 0.4
 _LOG_GAIN = 0.35
 _BRIGHT_GREY = 200
@@ -41,28 +43,32 @@ class Cutout(NamedTuple):
 
 
 class Segmenter:
-    """`background` is random ground, which may hold some of the objects too."""
+    """`background` is random ground, which may hold some of the objects too.
+
+    Rejected boxes teach it nothing, since many lie on a real object and only fit it badly.
+    """
 
     def __init__(
         self,
         examples: Sequence[Cutout],
-        rejected: Sequence[Cutout],
         background: Sequence[Cutout],
         is_round: bool,
         random: np.random.Generator,
     ) -> None:
         self._backbone = Backbone()
-        self._is_round = is_round
+        self.is_round = is_round
         self._random = random
-        inner, targets = self._cells(islice(cycle(examples), _EXAMPLE_COPIES), _RING_PX)
-        false, _ = self._cells([*rejected] * _REJECTED_COPIES, 0)
-        ground, _ = self._cells(islice(cycle(background), _BACKGROUND_COPIES), PATCH_PX)
-        groups = [
-            Group(inner, targets, 1.0),
-            Group(false, np.zeros((len(false), 2)), _REJECTED_WEIGHT * min(len(rejected) / len(examples), 1)),
-            Group(ground, np.zeros((len(ground), 2)), _BACKGROUND_WEIGHT, _BACKGROUND_CERTAINTY),
-        ]
-        self._head = fit(groups, _RECIPE, random)
+        copies = min(_COPIES_AN_EXAMPLE * len(examples), _MOST_EXAMPLE_COPIES)
+        inner, targets = self._cells(islice(cycle(examples), copies), _RING_PX)
+        ground, _ = self._cells([*background] * _COPIES_A_BACKGROUND, PATCH_PX)
+        labelled = Group(inner, targets, 1.0)
+        unlabelled = Group(ground, np.zeros((len(ground), 2)), _BACKGROUND_WEIGHT, _BACKGROUND_CERTAINTY)
+        # Given time, a head would learn to tell the examples from the rest of their kind in the background. So those
+        # are first taken out of it, by a head that has had no time for that.
+        rough = fit([labelled, unlabelled._replace(weight=_ROUGH_WEIGHT)], _ROUGH_RECIPE, random)
+        is_unlike = sigmoid(rough.logits(ground))[:, INSIDE] < _MOST_BACKGROUND_CHANCE
+        unlabelled = unlabelled._replace(features=ground[is_unlike], targets=unlabelled.targets[is_unlike])
+        self._head = fit([labelled, unlabelled], _RECIPE, random)
 
     def __call__(self, pixels: Array) -> Array:
         """Return the (rows, columns, 2) map of a picture, at the backbone's stride."""
@@ -90,7 +96,7 @@ class Segmenter:
             features.append(_hypercolumns(self._backbone(patch), cells[chosen] // STRIDE))
             core = depths[chosen] / min(CORE_SHARE * cutout.box[H], CORE_PX)
             targets.append(np.column_stack([core > 0, core.clip(0, 1)]))
-        return (np.concatenate(features), np.concatenate(targets)) if features else (np.zeros(0), np.zeros(0))
+        return np.concatenate(features), np.concatenate(targets)
 
     def _augmented(self, cutout: Cutout) -> tuple[Array, Array]:
         """Return a patch round some point of the box, turned, mirrored, scaled and lit at random; and its warp."""
@@ -108,7 +114,7 @@ class Segmenter:
     def _depths(self, points: Array, box: Array) -> Array:
         """Return how far inside the box's outline each point lies. A round object fills only the disc in it."""
         offsets = points - box[CENTRE]
-        if self._is_round:
+        if self.is_round:
             return box[SIDES].mean() / 2 - np.linalg.norm(offsets, axis=1)
         halves = box[SIDES] / 2
         along_axes = offsets @ (half_sides(box) / halves[:, None]).T
