@@ -75,12 +75,13 @@ def _cut_short(model: bytes) -> bytes:
     fields = list(_fields(graph))
     nodes = [_node(field) for field in fields if field.number == _GRAPH_NODE]
     outputs = [_quantised_input(nodes, weight.encode()) for weight in _READERS]
-    needed = set(outputs)
-    kept: list[bytes] = []
-    for node in reversed(nodes):
-        if needed.intersection(node.outputs):
-            needed.update(node.inputs)
-            kept.insert(0, node.encoded)
+    sources = {name: node.inputs for node in nodes for name in node.outputs}
+    needed: set[bytes] = set()
+    new = set(outputs)
+    while new:
+        needed |= new
+        new = {source for name in new for source in sources.get(name, ())} - needed
+    kept = [node.encoded for node in nodes if needed.intersection(node.outputs)]
     for field in fields:
         is_needed_input = field.number == _GRAPH_INPUT and _values(field.value, _VALUE_NAME)[0] in needed
         if is_needed_input or field.number == _GRAPH_INITIALIZER:

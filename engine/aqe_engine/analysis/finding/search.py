@@ -72,7 +72,7 @@ def tiles_of(scene: Scene, area: shapely.Geometry) -> list[Tile]:
         squares = squares[np.unique(shapely.STRtree(squares).query(shapely.box(*bounds.T))[1])]
     grounds = shapely.intersection(squares, area)
     starts = shapely.bounds(squares)[:, :2].astype(int).tolist()
-    return [Tile(scene, *start, ground) for start, ground in zip(starts, grounds, strict=True) if ground.area]
+    return [Tile(scene, x, y, ground) for (x, y), ground in zip(starts, grounds, strict=True) if ground.area]
 
 
 def count_nearby(tiles: Sequence[Tile]) -> int:
@@ -165,7 +165,7 @@ def _background(tiles: Sequence[Tile], random: np.random.Generator) -> list[Cuto
     areas = shapely.area([tile.ground for tile in tiles])
     count = int(np.clip(2 * areas.sum() / PATCH_PX**2, *_BACKGROUND_CUTOUTS))
     cutouts = []
-    for index in np.sort(random.choice(len(tiles), count, p=areas / areas.sum())):
+    for index in np.sort(random.choice(len(tiles), count, p=areas / areas.sum())).tolist():
         centre = random.uniform(bounds[index, :2], bounds[index, 2:])
         cutouts.append(_cutout(tiles[index].scene, np.array([*centre, PATCH_PX / 2, PATCH_PX / 2, 0])))
     # Ground without imagery is black, and a little of it is enough to learn from.

@@ -1,7 +1,7 @@
 """A head on the frozen backbone that maps where the examples' like lies, fitted on augmented copies of them."""
 
 from collections.abc import Iterable, Sequence
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from typing import NamedTuple
 
 import cv2
@@ -75,12 +75,14 @@ class Segmenter:
         maps = self._backbone(pixels)
         ends = np.cumsum([len(each) for each in maps])
         # The hidden layer is linear, so each map goes through it before it is enlarged, which is much less work.
-        sums = None
+        products = []
         for features, weights in zip(maps, np.split(self._head.hidden_weights, ends[:-1]), strict=True):
             channels, rows, columns = features.shape
-            own = (features.reshape(channels, -1).astype(np.float32).T @ weights).reshape(rows, columns, -1)
-            sums = own if sums is None else cv2.add(own, cv2.pyrUp(sums), own)
-        logits = self._head.logits_of_sums(np.reshape(sums, (rows * columns, -1)))
+            cells = features.reshape(channels, -1).astype(np.float32).T
+            products.append((cells @ weights).reshape(rows, columns, -1))
+        for coarser, finer in pairwise(products):
+            finer += cv2.pyrUp(coarser)
+        logits = self._head.logits_of_sums(products[-1].reshape(rows * columns, -1))
         return sigmoid(logits).reshape(rows, columns, 2)
 
     def _cells(self, cutouts: Iterable[Cutout], reach_px: float) -> tuple[Array, Array]:
@@ -124,9 +126,9 @@ class Segmenter:
 def _hypercolumns(maps: list[Array], cells: Array) -> Array:
     """Return the features of all the maps at some (x, y) cells of the finest."""
     x, y = cells.T
-    columns = []
+    columns: list[Array] = []
     for level, features in enumerate(reversed(maps)):
-        enlarged = np.ascontiguousarray(features.transpose(1, 2, 0), np.float32)
+        enlarged: Array = np.ascontiguousarray(features.transpose(1, 2, 0), np.float32)
         for _ in range(level):
             enlarged = cv2.pyrUp(enlarged)
         columns.insert(0, enlarged[y, x])
