@@ -10,6 +10,7 @@ from rasterio.transform import GCPTransformer
 from rasterio.windows import Window
 
 import aqe_engine
+from aqe_engine.models.catalogue import find_model
 from support.command import aqe, succeeds
 from support.forms import FORMS, GEOMETRIES
 from support.matching import agreement, in_pixels, median_shift, read_dota
@@ -25,7 +26,10 @@ def plain(request, tmp_path_factory):
     if request.param == "car park":
         with rasterio.open(reference("data/rasters/scenes/vegas_parking_rgba_4326.tif")) as file:
             values = file.read([1, 2, 3], window=Window(0, 560, 640, 640))
-        ground, min_score = Ground(values, HALF_METRE @ Affine.scale(0.54)), 0.3
+        ground, min_score = (
+            Ground(values, HALF_METRE @ Affine.scale(0.54)),
+            0.3 ** find_model("fast").card.second_look.power,
+        )
     path = ground.write(tmp_path_factory.mktemp("plain") / "a.tif")
     return ground, min_score, in_pixels(aqe_engine.detect(path, min_score=min_score), ground)
 

@@ -1,5 +1,6 @@
 """`aqe learn`: boxes like the rejected ones sink, boxes like the accepted ones rise, and nothing else changes."""
 
+import math
 import shutil
 
 import geopandas
@@ -9,6 +10,7 @@ import shapely
 
 import aqe_engine
 from aqe_contract.learning import COMPONENTS, MOST_DECISIONS, Evidence, predict
+from aqe_engine.models.catalogue import find_model
 from aqe_training.labels.decisions import UNKNOWN, read_decisions
 from support.car_park import CARS, add_boxes, append, execute, on_map, review
 from support.command import fails, succeeds
@@ -16,8 +18,9 @@ from support.places import ROOT, SAMPLE
 
 BARE = [(x, y + 40, *rest) for x, y, *rest in CARS]
 """Boxes on the bare ground between the rows."""
-EVEN_SCORE = 0.42
-"""The score that stands for about an even chance."""
+SLOPE, OFFSET = next(each.confidence for each in find_model("fast").card.classes if each.name == "small-vehicle")
+EVEN_SCORE = 1 / (1 + math.exp(OFFSET / SLOPE))
+"""The score that stands for an even chance."""
 
 
 def layer(path, name="detections"):

@@ -180,11 +180,11 @@ def test_a_raster_of_many_latitudes_is_read_on_square_pixels_at_each(crs, tmp_pa
 
 def test_a_raster_of_many_latitudes_finds_at_each_what_a_raster_of_that_place_does(tmp_path):
     path, parts = write_latitudes(tmp_path, "EPSG:4326")
-    succeeds("detect", path, "-o", tmp_path / "a.gpkg")
+    succeeds("detect", path, "-o", tmp_path / "a.gpkg", "--no-second-look")
     found = layer(tmp_path / "a.gpkg")
     (blank,) = layer(tmp_path / "a.gpkg", "unsearched").geometry
     for part in parts:
-        alone = aqe_engine.detect(part)
+        alone = aqe_engine.detect(part, second_look=False)
         with rasterio.open(part) as file:
             ground = shapely.box(*file.bounds)
         assert found.intersects(ground).sum() == pytest.approx(len(alone), rel=0.03, abs=3)

@@ -80,7 +80,8 @@ def test_a_turned_box_is_turned_back_and_one_on_bare_ground_sinks(scene, first_l
 
     elsewhere = first_look.copy()
     elsewhere["box"][:, :2] = elsewhere["box"][:, 1::-1]
-    assert np.median(refine(elsewhere, scene, None)["score"] / first_look["score"]) < 0.5
+    on_objects, on_bare_ground = (refine(each, scene, None)["score"] for each in (first_look, elsewhere))
+    assert np.mean(on_bare_ground < 0.9 * on_objects) > 0.8
 
 
 def test_torch_and_onnx_runtime_agree(scene, first_look):

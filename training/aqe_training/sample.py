@@ -147,3 +147,5 @@ class LabelSet(NamedTuple):
     train: list[Sample]
     val: list[Sample]
     classes: tuple[str, ...]
+    round_classes: tuple[str, ...] = ()
+    """Those that an analyst declared round."""

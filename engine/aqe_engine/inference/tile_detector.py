@@ -88,6 +88,8 @@ class TileDetector:
         if not self._refiner:
             return self._first_look(pixels, windows, self.options.score_floor)
         found = self._first_look(pixels, windows, float(self._refiner.floors.min()))
+        labels = self.model.card.labels_asked(self.options.classes)
+        found = [each[np.isin(each["label"], labels)] for each in found]
         return [self._refiner(each, self.scene, window.held) for each, window in zip(found, windows, strict=True)]
 
     def _first_look(self, pixels: Array, windows: list[_Window], floor: float) -> list[Array]:

@@ -19,7 +19,7 @@ def test_measures_equal_the_engines(detected):
     detections = review.detections(row["fid"] for row in rows(detected))
     assert len(detections) > 30
     for detection in detections:
-        ours = review.measures(review.ground.box(detection.geometry), detection.class_name, review.latest_run)
+        ours = review.measures(review.box(detection), detection.class_name, review.latest_run)
         assert ours["length_m"] == pytest.approx(detection.row["length_m"], abs=0.002)
         assert ours["width_m"] == pytest.approx(detection.row["width_m"], abs=0.002)
         assert ours["azimuth_deg"] == pytest.approx(detection.row["azimuth_deg"], abs=0.011)

@@ -49,6 +49,11 @@ def test_size_limits_widen_to_the_new_labels():
     assert card.classes[0].length_m == (8, 300)
 
 
+def test_a_new_class_that_was_declared_round_is_round():
+    card = child_card("child", FAST, ["buoy", "Parasol"], [sample(["buoy", "Parasol"])], ["parasol"])
+    assert {each.name: each.round for each in card.classes[-2:]} == {"buoy": False, "Parasol": True}
+
+
 def test_a_picture_that_one_set_holds_out_is_not_learnt_from_another():
     declared = LabelSet([sample(["ship"] * 5, path="a.tif")], [sample(["ship"], path="b.tif")], ("ship",))
     train, held_out = split([declared, LabelSet([sample(["ship"], path="b.tif")], [], ("ship",))])

@@ -49,6 +49,7 @@ def _read_vectors(
     paths: list[Path], root: Path, report: Reporter, named_rasters: Sequence[str], class_field: str | None
 ) -> LabelSet:
     # These need pyogrio, which the pixel formats do without.
+    from aqe_engine.store.class_boxes import read_round_classes
     from aqe_engine.store.reader import is_review
     from aqe_training.labels.layer import Rasters, holds_only_rasters, read_layers
     from aqe_training.labels.review import read_review
@@ -69,4 +70,6 @@ def _read_vectors(
             "or mark an area as checked."
         )
     vocabulary = Vocabulary(classes)
-    return LabelSet([replace(each, names=vocabulary.spelt(each.names)) for each in samples], [], vocabulary.classes)
+    samples = [replace(each, names=vocabulary.spelt(each.names)) for each in samples]
+    round_classes = tuple(name for path in reviews for name in read_round_classes(path))
+    return LabelSet(samples, [], vocabulary.classes, round_classes)

@@ -43,13 +43,16 @@ def classes_to_train(samples: Sequence[Sample], parent: Card, report: Reporter) 
     return [name for name in names if name not in unbounded]
 
 
-def child_card(name: str, parent: Model, trained: Sequence[str], samples: Sequence[Sample]) -> Card:
+def child_card(
+    name: str, parent: Model, trained: Sequence[str], samples: Sequence[Sample], round_classes: Sequence[str] = ()
+) -> Card:
     """Return the parent's card with the classes and branches that `trained` needs. Its terms are inherited."""
     card = parent.card
     architecture = parent.card.architecture
     groups = _by_resolution(
         ObjectClass(
             each,
+            round=class_key(each) in map(class_key, round_classes),
             length_m=length_limits_m(samples, each),
             gsd_m=learnt_gsd_m(samples, each, card.gsd_m),
             wariness=_WARINESS,

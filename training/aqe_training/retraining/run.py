@@ -36,7 +36,8 @@ def retrain(
     samples, held_out = split(sets)
     samples = measured(samples)
     names = classes_to_train(samples, parent.card, report)
-    card = child_card(output.resolve().name, parent, names, samples)
+    round_classes = [name for each in sets for name in each.round_classes]
+    card = child_card(output.resolve().name, parent, names, samples, round_classes)
     tuned = classes_to_fine_tune(card, parent.card, samples)
     if tuned:
         require_torch(f"Learning the class {tuned[0]!r}")
