@@ -61,7 +61,7 @@ def test_what_is_found_in_one_copy_alone_scores_less():
 
 def test_thorough_keeps_the_small_cars():
     plain, thorough = (aqe_engine.detect(SAMPLE, thorough=flag) for flag in (False, True))
-    sure = plain[plain.score > 0.4]
+    sure = plain[plain.score > 0.34]
     assert len(sure) > 20
     assert sure.centroid.within(thorough.union_all()).mean() > 0.9
     assert not plain.geom_equals(thorough, align=True).any()

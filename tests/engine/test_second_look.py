@@ -59,7 +59,7 @@ def test_a_chip_depends_neither_on_the_window_held_nor_on_the_other_boxes(scene)
     boxes = np.column_stack([centres, lengths, lengths / 2, random.uniform(0, np.pi, 40)])
     held = Held(224, 96, scene.read(224, 96, 512, 512))
     alone = np.concatenate([cut_chips(scene, box[None], held) for box in boxes])
-    assert np.abs(cut_chips(scene, boxes) - alone.astype(int)).max() <= 1
+    assert (cut_chips(scene, boxes) == alone).all()
 
 
 def test_the_spelling_of_a_box_changes_nothing(scene, first_look):

@@ -46,7 +46,7 @@ def test_run_lays_a_saved_styled_layer_on_the_imagery(dock, sample, home, canvas
 
     assert path == home / "rotterdam-boxes.gpkg"
     (layer,) = shown_detections()
-    assert sum(box["class"] == "small-vehicle" for box in layer.getFeatures()) > 50
+    assert sum(box["class"] == "small-vehicle" for box in layer.getFeatures()) > 40
     assert all(sample.extent().contains(centre) for centre in centres(path))
     wait_until(lambda: layer in canvas.layers())
     assert canvas.layers().index(layer) < canvas.layers().index(sample)

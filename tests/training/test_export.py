@@ -39,7 +39,7 @@ def review(tmp_path):
 
 def placed_chips(folder, review):
     """Read chips back, and find each one's place in the scene by its pixels alone."""
-    train, val, classes = read_labels(folder, Silence())
+    train, val, classes, _ = read_labels(folder, Silence())
     ground = review.scene.read(-100, -100, 2200, 600)[..., 0]
     chips = []
     for chip in train + val:

@@ -40,7 +40,7 @@ def test_only_the_heads_learn_and_the_parents_terms_stay(data, tmp_path):
 
 
 def test_fresh_heads_without_a_parent_are_refused(tmp_path):
-    with pytest.raises(AqeError, match="needs a `parent`"):
+    with pytest.raises(AqeError, match="need a `parent`"):
         read_config(str(write_config(tmp_path / "c.toml", fresh_heads=True)))
 
 

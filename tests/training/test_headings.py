@@ -36,7 +36,7 @@ def review(tmp_path_factory):
 
 
 def fronts_in(path, rasters=()):
-    train, val, _ = read_labels(path, Silence(), rasters)
+    train, val, _, _ = read_labels(path, Silence(), rasters)
     (sample,) = train + val
     boxes = zip(sample.boxes.tolist(), sample.fronts(), strict=True)
     return [(round(box[2]), round(np.degrees(box[4])) % 360) if known else None for box, known in sorted(boxes)]

@@ -102,7 +102,7 @@ def test_pooling_reads_the_right_places_of_the_right_level():
 def test_matching_near_anchors_finds_what_comparing_all_would(layout):
     batch = batch_of(BOXES)
     anchors = torch.cat(layout.on([torch.zeros(1, 1, *[math.ceil(96 / stride)] * 2) for stride in layout.strides]))
-    truth, _, iou = match_anchors(anchors, layout, batch)
+    truth, _, iou, _ = match_anchors(anchors, layout, batch)
     best, owner = upright_iou(anchors[:, None], envelopes(batch.boxes)).max(1)
     is_good = best > 0.5
     assert is_good.sum() > 3

@@ -74,10 +74,12 @@ def test_the_objective_teaches_score_box_and_front_in_the_terms_that_the_engine_
     objective = SecondLookObjective(SecondLook(2).eval(), None, LossConfig())
     monkeypatch.setattr(objective, "_proposals", lambda pixels: proposals)
     optimiser = torch.optim.Adam(objective.parameters(), 1e-3)
-    for _ in range(80):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 100)
+    for _ in range(100):
         optimiser.zero_grad()
         objective(batch).backward()
         optimiser.step()
+        schedule.step()
 
     packed = Packed(objective.network)(cut_chips(batch.pixels, proposals), proposals[0, :, SIDES])
     found, empty = opinions(packed.detach().numpy(), 2)

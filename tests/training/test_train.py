@@ -261,7 +261,7 @@ def test_supplied_configs_are_found_by_name(data, tmp_path):
     names = fails("train", data, "-o", tmp_path / "model", "--config", "nothing").split(": ")[-1].strip(".").split(", ")
     hosts = {read_config(name).architecture.host for name in names}
     assert read_config("fast") == Config()
-    assert hosts == {"dense", "retinanet", "faster-rcnn", "roi-transformer"}
+    assert hosts == {"dense", "retinanet", "faster-rcnn", "roi-transformer", "redet"}
 
 
 def test_the_manual_lists_every_setting():

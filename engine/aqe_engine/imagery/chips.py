@@ -14,6 +14,7 @@ OBJECT_PX = 28
 
 _BLOCK_PX = 768  # the chips of one block are cut from one read
 _MOST_REDUCTION_IN_MEMORY = 4
+_WARP_FLAGS = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 class Held(NamedTuple):
@@ -42,17 +43,19 @@ def cut_chips(scene: Scene, boxes: Array, held: Held | None = None) -> Array:
         cos = steps * np.cos(boxes[block, THETA])
         sin = steps * np.sin(boxes[block, THETA])
         reach = (np.abs(cos) + np.abs(sin))[:, None] * CHIP_PX / 2 + 2
-        left, top = np.floor((centres - reach).min(0)).astype(int).clip(0).tolist()
-        right, bottom = np.ceil((centres + reach).max(0)).astype(int).tolist()
-        right = max(min(right, scene.width // reduction), left + 1)
-        bottom = max(min(bottom, scene.height // reduction), top + 1)
-        window = _read(scene, held, left, top, right - left, bottom - top, reduction)
+        starts = np.floor(centres - reach).astype(int).clip(0)
+        ends = np.minimum(np.ceil(centres + reach).astype(int), (scene.width // reduction, scene.height // reduction))
+        ends = np.maximum(ends, starts + 1)
+        origin = starts.min(0)
+        window = _read(scene, held, *origin.tolist(), *(ends.max(0) - origin).tolist(), reduction)
 
+        # Each chip is warped from its own part of the window, so that not even its rounding depends on the others.
+        parts = np.hstack([starts - origin, ends - origin]).tolist()
         turns = np.transpose([(cos, -sin), (sin, cos)], (2, 0, 1))
-        # OpenCV counts from the centre of the first pixel.
-        origins = centres - (left, top) - 0.5 - turns.sum(2) * (CHIP_PX - 1) / 2
-        for index, warp in zip(block.tolist(), np.concatenate([turns, origins[..., None]], 2), strict=True):
-            cv2.warpAffine(window, warp, (CHIP_PX, CHIP_PX), chips[index], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        shifts = centres - starts - 0.5 - turns.sum(2) * (CHIP_PX - 1) / 2  # OpenCV counts from a pixel's centre
+        warps = np.concatenate([turns, shifts[..., None]], 2)
+        for index, (left, top, right, bottom), warp in zip(block.tolist(), parts, warps, strict=True):
+            cv2.warpAffine(window[top:bottom, left:right], warp, (CHIP_PX, CHIP_PX), chips[index], _WARP_FLAGS)
     return chips
 
 

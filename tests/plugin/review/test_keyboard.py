@@ -141,7 +141,7 @@ def test_the_legend_says_how_to_draw_while_drawing(start, cars):
 
 
 def test_the_boxes_to_come_stay_in_sight(start, detected):
-    workbench = start(detected)
+    workbench = start(detected, order=None)
     press("Right", "PageDown")
     table = workbench.queue_panel.table
     assert table.rowAt(table.viewport().height() - 1) >= workbench.queue.position + 2

@@ -26,7 +26,7 @@ def review(tmp_path):
 def test_chips_keep_their_resolution_and_are_replaced_whole(review, tmp_path, kind):
     for each in ("coco", kind):
         assert write_chip_set(review, tmp_path / "out", each, Silence(), ())[0] == 2
-    train, val, _ = read_labels(tmp_path / "out", Silence())
+    train, val, _, _ = read_labels(tmp_path / "out", Silence())
     first, second = sorted(train + val, key=lambda chip: chip.name)
     assert_boxes(boxes_on_scene([first]), [("solar panel", BOX)])
     assert [first.gsd_m, second.gsd_m] == pytest.approx([0.5, 0.5], rel=0.01)

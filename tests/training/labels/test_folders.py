@@ -67,14 +67,14 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_declared_splits_and_classes_are_kept_and_the_test_split_is_not_used(tmp_path, layout):
-    train, val, classes = read_labels(lay_out(tmp_path, LAYOUTS[layout]), Silence())
+    train, val, classes, _ = read_labels(lay_out(tmp_path, LAYOUTS[layout]), Silence())
     assert ([each.name for each in train], [each.name for each in val], classes) == (["a"], ["b"], ("plane", "no"))
     assert_boxes(boxes_on_scene(val), [("no", (7, 5, 10, 6, 0))])
 
 
 def test_one_split_can_be_named_alone(tmp_path):
     lay_out(tmp_path, LAYOUTS["split folders"])
-    train, val, classes = read_labels(tmp_path / "test", Silence())
+    train, val, classes, _ = read_labels(tmp_path / "test", Silence())
     assert ([each.name for each in train], val, classes) == (["c"], [], ("plane", "no"))
     assert len(read_labels(tmp_path / "data.yaml", Silence()).val) == 1
 
@@ -82,7 +82,7 @@ def test_one_split_can_be_named_alone(tmp_path):
 def test_images_of_one_name_get_the_labels_of_their_own_split(tmp_path):
     files = {"images/train/a.png": None, "images/val/a.png": None, "masks/val/a.png": None}
     files |= {"labels/train/a.txt": DOTA.format("Small_Vehicle"), "labels/val/a.txt": DOTA.format("small-vehicle") * 2}
-    (train,), (val,), classes = read_labels(lay_out(tmp_path, files), Silence())
+    (train,), (val,), classes, _ = read_labels(lay_out(tmp_path, files), Silence())
     assert (len(train.boxes), len(val.boxes), val.path) == (1, 2, str(tmp_path / "images/val/a.png"))
     assert len(classes) == 1 and {*train.names, *val.names} == {*classes}
 
@@ -95,7 +95,7 @@ def test_a_subset_names_the_folder_of_its_images(tmp_path, tool):
         "coco": {f"annotations/instances_{split}.json": coco("a") for split in ("train", "val")},
     }
     files = {"images/Train/a.png": None, "images/Validation/a.png": None} | labels[tool]
-    (train,), (val,), _ = read_labels(lay_out(tmp_path, files), Silence())
+    (train,), (val,), _, _ = read_labels(lay_out(tmp_path, files), Silence())
     assert [train.path, val.path] == [str(tmp_path / name) for name in list(files)[:2]]
 
 
@@ -133,7 +133,7 @@ ARCGIS_BOX = "<bndbox><xmin>2</xmin><ymin>2</ymin><xmax>12</xmax><ymax>8</ymax><
     ],
 )
 def test_arcgis_chips_are_named_from_their_model_definition(tmp_path, mode, name, text):
-    samples, _, classes = read_labels(lay_out(tmp_path, arcgis(mode) | {f"labels/{name}": text}), Silence())
+    samples, _, classes, _ = read_labels(lay_out(tmp_path, arcgis(mode) | {f"labels/{name}": text}), Silence())
     assert_boxes(boxes_on_scene(samples), [("plane", (7, 5, 10, 6, 0))])
     assert classes == ("ship", "plane")
 
@@ -252,6 +252,6 @@ def test_pixel_formats_and_scoring_need_neither_torch_nor_geopandas(tmp_path):
 
 
 def test_a_real_roboflow_export():
-    train, val, classes = read_labels(reference("data/solar"), Silence())
+    train, val, classes, _ = read_labels(reference("data/solar"), Silence())
     assert (len(train), len(val), classes) == (73, 10, ("solar panel",))
     assert sum(len(each.boxes) for each in val) == 234

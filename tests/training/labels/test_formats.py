@@ -165,7 +165,7 @@ def read(folder, name, text, report=None):
 @pytest.mark.parametrize("kind", FORMATS)
 def test_every_format_gives_the_same_box(tmp_path, kind, saving):
     name, text = FORMATS[kind]
-    (sample,), val, classes = read(tmp_path, name, SAVINGS[saving](text))
+    (sample,), val, classes, _ = read(tmp_path, name, SAVINGS[saving](text))
     assert_boxes(boxes_on_scene([sample]), [("ship", BOX)])
     assert (val, classes, sample.window, sample.difficult.tolist()) == ([], ("ship",), (0, 0, 200, 100), [False])
     assert sample.gsd_m == (0.25 if kind == "dota" else None)
@@ -184,14 +184,14 @@ def test_every_format_gives_the_same_box(tmp_path, kind, saving):
     ],
 )
 def test_the_end_of_a_dota_line(tmp_path, ending, name, difficult):
-    (sample,), _, _ = read(tmp_path, "a.txt", f"GSD: null\n{DOTA} {ending}")
+    (sample,), _, _, _ = read(tmp_path, "a.txt", f"GSD: null\n{DOTA} {ending}")
     assert (sample.names.tolist(), sample.difficult.tolist()) == ([name], [difficult])
 
 
 @pytest.mark.parametrize("separator", ",;\t")
 def test_icdar_marks_unreadable_text_as_difficult(tmp_path, separator):
     points = f"{DOTA} ".replace(" ", separator)
-    (sample,), _, _ = read(tmp_path, "gt_a.txt", f"\ufeff{points}1,000 km\r\n{points}###\r\n")
+    (sample,), _, _, _ = read(tmp_path, "gt_a.txt", f"\ufeff{points}1,000 km\r\n{points}###\r\n")
     assert_boxes(boxes_on_scene([sample]), [("text", BOX)] * 2)
     assert sample.difficult.tolist() == [False, True]
 
@@ -302,7 +302,7 @@ def test_files_as_their_tools_save_them(tmp_path, file, images, count, classes, 
         images = images | {task["file_upload"]: (region["original_height"], region["original_width"])}
     for stem, shape in images.items():
         cv2.imwrite(str(tmp_path / f"{stem}.png"), np.zeros(shape, np.uint8))
-    samples, _, found = read_labels(tmp_path, Silence())
+    samples, _, found, _ = read_labels(tmp_path, Silence())
     assert (len(samples[0].boxes), found) == (count, classes)
     assert samples[0].outlines[0, 0] == pytest.approx(first_corner, abs=0.001)
 

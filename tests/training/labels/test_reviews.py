@@ -43,7 +43,7 @@ def test_decided_boxes_are_examples_and_teach_nothing_about_other_ground(review)
     review.box(B, "Ship", "corrected")
     review.box(C, "solar panel", "added")
     review.box((200, 600, 30, 10, 0), "plane", "unreviewed")
-    samples, val, classes = read_labels(review.path, Silence())
+    samples, val, classes, _ = read_labels(review.path, Silence())
     assert_boxes(boxes_on_scene(samples), [("ship", A), ("ship", B), ("solar panel", C)])
     assert (val, classes) == ([], ("ship", "solar panel"))
     assert [each.checked for each in samples] == [(), ()]

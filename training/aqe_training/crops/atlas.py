@@ -36,14 +36,17 @@ class Atlas:
         self.coverage = torch.zeros(height // COVERAGE_PX, width // COVERAGE_PX, dtype=torch.int16, device=device)
 
         class_sets = {frozenset[str](): 0}
+        ground = []
         with ThreadPoolExecutor(cores()) as pool:
             for sample, (x, y), pixels in zip(samples, self.origins, pool.map(Sample.pixels, samples), strict=True):
                 _paste(self.pixels, pixels, x, y)
                 _paste(self.coverage, _coverage(sample, class_sets), x // COVERAGE_PX, y // COVERAGE_PX)
+                has_imagery = pixels[::_GROUND_STEP_PX, ::_GROUND_STEP_PX].any(2)
+                has_imagery[0, 0] |= not has_imagery.any()
+                ground.append(np.argwhere(has_imagery)[:, ::-1] * _GROUND_STEP_PX + (x, y))
+        self.ground = np.concatenate(ground)
         table = [[key in names for key in self._labels] for names in class_sets]
         self.checked_classes = torch.tensor(table, device=device)
-        has_imagery = self.pixels[::_GROUND_STEP_PX, ::_GROUND_STEP_PX].amax(2).cpu().numpy() > 0
-        self.ground = np.argwhere(has_imagery if has_imagery.any() else ~has_imagery)[:, ::-1] * _GROUND_STEP_PX
 
         owners = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
         names, spelling = np.unique(np.concatenate([sample.names for sample in samples]), return_inverse=True)
