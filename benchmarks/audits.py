@@ -23,7 +23,7 @@ from aqe_engine.cli import main as aqe
 from aqe_engine.cli.console import table
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
-from aqe_engine.options import MIN_SCORE
+from aqe_engine.options import CANDIDATE_SCORE, MIN_SCORE
 from aqe_engine.process import owning_process
 
 AUDITS = 1000
@@ -112,7 +112,9 @@ def reviews(boxes: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Yield each state from which audits begin: its name, its boxes, and which of them have been decided."""
     is_shown = boxes["score"] >= MIN_SCORE
     yield "unreviewed", boxes, np.zeros(len(boxes), bool)
-    yield "no candidates", boxes[is_shown], np.zeros(is_shown.sum(), bool)
+    for name, least in (("the shell's candidates", CANDIDATE_SCORE), ("no candidates", MIN_SCORE)):
+        kept = boxes[boxes["score"] >= least]
+        yield name, kept, np.zeros(len(kept), bool)
     for name, doubt in (("worst angles", boxes["sigma_deg"]), ("lowest scores", -boxes["score"])):
         yield f"after {name}", boxes, is_shown & (doubt >= np.quantile(doubt[is_shown], 1 - REVIEWED_SHARE))
 

@@ -13,6 +13,8 @@ from aqe_engine.errors import AqeError
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "float32"]
 MIN_SCORE = 0.3
+CANDIDATE_SCORE = 0.2
+"""A review keeps weaker boxes down to this. Without them, an audit's interval holds the truth too seldom."""
 TILE_PX = 2048
 
 

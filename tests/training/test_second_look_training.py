@@ -74,8 +74,8 @@ def test_the_objective_teaches_score_box_and_front_in_the_terms_that_the_engine_
     objective = SecondLookObjective(SecondLook(2).eval(), None, LossConfig())
     monkeypatch.setattr(objective, "_proposals", lambda pixels: proposals)
     optimiser = torch.optim.Adam(objective.parameters(), 1e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 100)
-    for _ in range(100):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 150)
+    for _ in range(150):
         optimiser.zero_grad()
         objective(batch).backward()
         optimiser.step()

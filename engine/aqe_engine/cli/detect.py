@@ -41,7 +41,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 )
 @click.option("--preview", type=PATH, metavar="PNG", help="Also draw the boxes on the imagery.")
 @click.option("--min-score", type=float, default=MIN_SCORE, show_default=True, help="Leave out weaker boxes.")
-@click.option("--candidate-score", type=float, help="Keep weaker boxes down to this, apart, for a review's sweep.")
+@click.option("--candidate-score", type=float, help="A .gpkg keeps weaker boxes down to this, apart. [default: 0.2]")
 @click.option("--classes", metavar="A,B", help="Only these classes.")
 @_area_option
 @_date_option

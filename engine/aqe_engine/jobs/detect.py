@@ -25,7 +25,7 @@ from aqe_engine.inference.scheduling import start_workers
 from aqe_engine.inference.second_look import Refiner
 from aqe_engine.models.catalogue import find_model
 from aqe_engine.models.folder import Model
-from aqe_engine.options import Options
+from aqe_engine.options import CANDIDATE_SCORE, Options
 from aqe_engine.outputs.destination import Outputs, naming_write_failures
 from aqe_engine.outputs.sink import Sink
 from aqe_engine.reporting import Reporter
@@ -71,6 +71,8 @@ def _search(
         options = msgspec.structs.replace(options, classes=spelt)
     if options.candidate_score and not outputs.is_review:
         report.warning("Only a .gpkg file has a place for candidates, so --candidate-score has no effect.")
+    if outputs.is_review and not options.candidate_score:
+        options = msgspec.structs.replace(options, candidate_score=min(CANDIDATE_SCORE, options.min_score))
     asked = Area(options.area) if options.area else None
     summary = Summary()
     places = {raster: index for index, raster in enumerate(rasters)}
