@@ -105,6 +105,15 @@ def script_review(samples: Sequence[Sample], model: str, path: Path) -> Counter[
     return Counter([*decided.status, *["checked cells"] * len(areas)])
 
 
+def count_returned(review: Path, model: Path) -> tuple[int, int]:
+    """Return how many of a review's rejected boxes a model shows again, and how many there are."""
+    again = review.with_name("again.gpkg")
+    aqe("detect", *(run.source for _, run in sorted(read_runs(review).items())), "-o", again, "--model", model)
+    rejected = gpd.read_file(review, layer="detections").query("status == 'rejected'")
+    pairs = gpd.sjoin(rejected.set_geometry(rejected.centroid), gpd.read_file(again, layer="detections"))
+    return pairs.query("run_left == run_right and class_left == class_right").index.nunique(), len(rejected)
+
+
 def print_gain(title: str, old: Evaluation, new: Evaluation, min_labels: int) -> None:
     rows = [(n, f.labels, f.ap50, new.per_class[n].ap50) for n, f in old.per_class.items() if f.labels >= min_labels]
     rows.append(("mean", sum(row[1] for row in rows), *np.mean([row[2:] for row in rows], axis=0)))
@@ -134,6 +143,7 @@ def main(data: Path, kind: str, half: int, model: str, minutes: float) -> None:
         print(f"Reviewed in {len(places)} places: {dict(counts)}")
         result = aqe("retrain", review, "-o", child, "--model", model, "--minutes", minutes)
         print(f"Verdict: {result['verdict']}. {result['summary']}\n")
+        print("Rejected boxes that come back: {} of {}\n".format(*count_returned(review, child)))
         models = find_model(model), find_model(child)
         found = [dict(zip(others, search_samples(each, others, Options(), Silence()), strict=True)) for each in models]
     alike = [sample for sample in others if sample in of_kind]

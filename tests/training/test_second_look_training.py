@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,9 +16,9 @@ from aqe_engine.models.card import Card, Look, ObjectClass
 from aqe_engine.models.folder import LOOK_GRAPH, LOOK_WEIGHTS, open_model
 from aqe_engine.network.second_look import Packed, SecondLook
 from aqe_engine.reporting import Silence
-from aqe_training import training
+from aqe_training import bundled, training
 from aqe_training.bundled.ground import ordinary_ground
-from aqe_training.config import CropConfig, LossConfig
+from aqe_training.config import CropConfig, LossConfig, read_config
 from aqe_training.crops.batch import Batch
 from aqe_training.crops.chips import cut_chips
 from aqe_training.crops.degradation import degraded
@@ -135,3 +136,7 @@ def test_ordinary_ground_is_background_only_where_it_is_surely_empty():
     assert checked_px(valley, "bridge") == 0
     assert 0.99 < checked_px(valley, "small-vehicle") / checked_px(valley, "plane") < 0.9995
     assert checked_px(samples, "small-vehicle") == checked_px(valley, "small-vehicle")
+
+
+def test_the_bundled_models_second_stage_is_a_valid_config():
+    assert read_config(str(Path(bundled.__file__).with_name("fast.toml"))).keep_detector

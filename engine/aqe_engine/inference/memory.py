@@ -43,8 +43,12 @@ class Memory:
         for label, memory in self._classes.items():
             rows = labels == label
             slope, _ = self._card.classes[label].confidence
-            change = _kernel(points[rows], memory.points) @ memory.weights
-            scores[rows] = sigmoid(log_odds_of(scores[rows]) + (change[:, 0] - memory.wariness) / slope)
+            kernel = _kernel(points[rows], memory.points)
+            change = kernel @ memory.weights
+            gain = change[:, 0] - memory.wariness
+            # What raises a box carries over to other scenes less well than what lowers one, so it takes more likeness.
+            gain = np.where(gain > 0, gain * kernel.max(1) / _LIKENESS, gain)
+            scores[rows] = sigmoid(log_odds_of(scores[rows]) + gain / slope)
             fronts[rows] = sigmoid(log_odds_of(fronts[rows]) + change[:, 1:])
         return scores, fronts / fronts.sum(1, keepdims=True)
 

@@ -8,7 +8,7 @@ import pytest
 
 import aqe_engine
 from aqe_engine import devices
-from aqe_engine.inference.memory import example_type
+from aqe_engine.inference.memory import NO_FRONT, Memory, example_type
 from aqe_engine.models.card import Card, ObjectClass
 from aqe_engine.models.folder import MEMORY
 from aqe_training.retraining import examples
@@ -103,3 +103,15 @@ def test_of_very_many_examples_the_mistakes_are_kept_and_the_others_are_weighted
     assert len(kept) < 1.1 * examples.MOST_A_CLASS
     assert (~kept["is_real"]).sum() == 40
     assert kept["count"].sum() == pytest.approx(8000, rel=0.1)
+
+
+def test_a_real_example_raises_its_twin_fully_and_a_cousin_hardly():
+    remembered = np.zeros(1, example_type(2))
+    remembered[0] = (0, 0.2, 0.25, (20, 10), (1, 0), True, NO_FRONT, 1)
+    memory = Memory(remembered, Card(name="", classes=(ObjectClass("car"),)))
+    opinions = np.zeros(3, [("fronts", "f4", 4), ("features", "f4", 2)])
+    opinions["features"] = [(1, 0), (1, 0.4), (0, 1)]
+    twin, cousin, stranger = memory.recall(np.zeros(3), np.full(3, 0.2), np.tile((20, 10), (3, 1)), opinions)[0]
+    assert twin > 0.4
+    assert 0.2 < cousin < 0.22
+    assert stranger == pytest.approx(0.2)
