@@ -19,6 +19,7 @@ LEAST_RECALLED = 0.18
 """The least score from the detector that a memory may raise. Weaker boxes are too many to look at."""
 
 _MOST_GAIN = 1.2  # by which the second look multiplies a score, for the same reason
+_COARSE_SLACK = 1.05
 _SCORE_WEIGHT = 0.35
 _BOX_WEIGHT = 0.45
 _SIGMA_WEIGHT = 0.45
@@ -44,13 +45,16 @@ class Refiner:
     A borrowed second look only adds what a box lacks: its front, and perhaps its sigma.
     """
 
-    def __init__(self, model: Model, device: str, floor: float = 0.0) -> None:
+    def __init__(self, model: Model, device: str, floor: float = 0.0, gsd_m: float | None = None) -> None:
         self._model = model
         self._lender = look_lender(model)
         self._device = device
         self._floor = floor
         self.card = with_second_look(model.card, self._lender.card)
         self._look = cast(Look, self.card.second_look)
+        # On imagery too coarse to be brought into the model's range, scores run low as it is.
+        is_too_coarse = bool(gsd_m and model.card.gsd_m and gsd_m > _COARSE_SLACK * model.card.gsd_m[1])
+        self._power = min(self._look.power, 1.0) if is_too_coarse else self._look.power
 
         keys = np.array([class_key(name) for name in model.card.names])
         columns = {class_key(name): column for column, name in enumerate(self._look.classes)}
@@ -62,7 +66,7 @@ class Refiner:
         lacks_sigma = bool(model.card.imported) or not model.card.architecture.has_sigma
         self.is_wanted = self._is_refined | self._has_front | is_remembered | (self._is_known & lacks_sigma)
 
-        floors = np.where(self._is_refined, floor ** (1 / self._look.power) / _MOST_GAIN, floor)
+        floors = np.where(self._is_refined, floor ** (1 / self._power) / _MOST_GAIN, floor)
         # The examples of an added class are those that its branch was trained on, and would make it too bold.
         self._may_rise = is_remembered & np.array([not each.wariness for each in model.card.classes])
         self.floors = np.where(self._may_rise, np.minimum(floors, LEAST_RECALLED), floors)
@@ -83,7 +87,7 @@ class Refiner:
         first = found["score"]
         second = opinions["scores"][np.arange(len(found)), self._columns[found["label"]]]
         joint = first * np.minimum((second / first) ** _SCORE_WEIGHT, _MOST_GAIN)
-        return np.where(self._is_refined[found["label"]], joint**self._look.power, first)
+        return np.where(self._is_refined[found["label"]], joint**self._power, first)
 
     def _refined(self, found: Array, scene: Scene, held: Held | None) -> Array:
         labels = found["label"]

@@ -62,7 +62,7 @@ class TileDetector:
         self.postprocessor = PostProcessor(
             model.card, options.min_score, scene.view.gsd_m if options.size_limits else None
         )
-        self._refiner = Refiner(model, device, options.score_floor) if options.second_look else None
+        self._refiner = Refiner(model, device, options.score_floor, scene.view.gsd_m) if options.second_look else None
         self._streams = streams
         self._reader = TileReader(scene)
 

@@ -33,7 +33,6 @@ def find_examples(
     """Return, in parts, the detector's boxes of some classes that the samples' labels say something of."""
     first_look = replace(options, classes=tuple(names), second_look=False, candidate_score=LEAST_RECALLED)
     labels = defaultdict(lambda: len(model.card.classes), {class_key(n): i for i, n in enumerate(model.card.names)})
-    refiner = Refiner(model, "cpu")
     examples: list[Array] = []
     for sample, found in zip(samples, search_samples(model, samples, first_look, report), strict=True):
         found = found[found["score"] >= LEAST_RECALLED]
@@ -41,6 +40,7 @@ def find_examples(
         outcomes, _ = match(sample, found, labels)
         outcomes = outcomes[outcomes["at30"] != IGNORED]
         for own, scene, scale in _by_grid(outcomes, sample, model, options):
+            refiner = Refiner(model, "cpu", gsd_m=scene.view.gsd_m)
             with scene:
                 examples += _examples(own, refiner, scene, sample.window[:2], scale)
     return examples
