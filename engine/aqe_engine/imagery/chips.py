@@ -58,7 +58,9 @@ def cut_chips(scene: Scene, boxes: Array, held: Held | None = None, framing: Fra
         ends = np.minimum(np.ceil(centres + reach).astype(int), (scene.width // reduction, scene.height // reduction))
         ends = np.maximum(ends, starts + 1)
         origin = starts.min(0)
-        window = _read(scene, held, *origin.tolist(), *(ends.max(0) - origin).tolist(), reduction)
+        x, y = origin.tolist()
+        width, height = (ends.max(0) - origin).tolist()
+        window = _read(scene, held, x, y, width, height, reduction)
 
         # Each chip is warped from its own part of the window, so that not even its rounding depends on the others.
         parts = np.hstack([starts - origin, ends - origin]).tolist()
